@@ -1,0 +1,68 @@
+"""Split, measure and protect the think blocks of reasoning models.
+
+The whole public API is here. Each name is imported on first use, so that importing the package
+costs nothing and needs no dependency.
+"""
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
+if TYPE_CHECKING:
+    from thinktrace.core.comparison import Comparison as Comparison
+    from thinktrace.core.comparison import Verdict as Verdict
+    from thinktrace.core.comparison import compare as compare
+    from thinktrace.core.errors import InputError as InputError
+    from thinktrace.core.format import Format as Format
+    from thinktrace.core.format import Status as Status
+    from thinktrace.core.intervals import Estimate as Estimate
+    from thinktrace.core.model import ModelInfo as ModelInfo
+    from thinktrace.core.model import TagStyle as TagStyle
+    from thinktrace.core.parsed import ParsedResponse as ParsedResponse
+    from thinktrace.core.splitter import Splitter as Splitter
+    from thinktrace.core.stats import ResponseStats as ResponseStats
+    from thinktrace.core.stats import compute_stats as compute_stats
+    from thinktrace.core.strip import ThinkStrip as ThinkStrip
+    from thinktrace.core.strip import astrip_stream as astrip_stream
+    from thinktrace.core.strip import strip_stream as strip_stream
+    from thinktrace.core.strip import strip_think as strip_think
+    from thinktrace.core.strip import strip_think_prefill as strip_think_prefill
+    from thinktrace.core.truncation import Truncation as Truncation
+
+_HOMES = {
+    "Comparison": "core.comparison",
+    "Verdict": "core.comparison",
+    "compare": "core.comparison",
+    "InputError": "core.errors",
+    "Format": "core.format",
+    "Status": "core.format",
+    "Estimate": "core.intervals",
+    "ModelInfo": "core.model",
+    "TagStyle": "core.model",
+    "ParsedResponse": "core.parsed",
+    "Splitter": "core.splitter",
+    "ResponseStats": "core.stats",
+    "compute_stats": "core.stats",
+    "ThinkStrip": "core.strip",
+    "astrip_stream": "core.strip",
+    "strip_stream": "core.strip",
+    "strip_think": "core.strip",
+    "strip_think_prefill": "core.strip",
+    "Truncation": "core.truncation",
+}
+
+__all__ = list(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, "__version__"])
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'thinktrace' has no attribute {name!r}")
+        from importlib import import_module
+
+        value = globals()[name] = getattr(import_module(f"thinktrace.{_HOMES[name]}"), name)
+        return value

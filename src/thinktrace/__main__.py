@@ -1,0 +1,3 @@
+from thinktrace.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `thinktrace` command, one module per subcommand."""

@@ -1,0 +1,1 @@
+"""Formats, splitting and statistics. Standard library only, and no I/O."""

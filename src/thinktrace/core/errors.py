@@ -1,0 +1,23 @@
+"""The errors that a user can fix. Commands print them as one message, without a traceback."""
+
+from importlib import import_module
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """A file, model or option that can't be used. The message names the cause and the fix."""
+
+
+class MissingExtraError(ImportError):
+    """An optional dependency is not installed."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say in one line how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        target = f'".[{extra}]"' if extra else "."
+        raise MissingExtraError(
+            f"This needs {error.name}. In a thinktrace checkout, run: pip install {target}"
+        ) from None

@@ -1,0 +1,73 @@
+"""95% intervals for means over tasks, and for differences between them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import fsum, hypot, sqrt
+
+Z = 1.959963984540054
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A rate or a difference of rates, its 95% interval, and the number of tasks behind it."""
+
+    value: float
+    low: float
+    high: float
+    tasks: int
+
+
+def rate(groups: Iterable[tuple[int, int, int]]) -> Estimate | None:
+    """The mean over tasks, from (hits, samples, number of such tasks).
+
+    This is Wilson's interval at an effective sample size. Samples of one task are not
+    independent, so that size comes from the spread between tasks, and lies between the number of
+    tasks and the number of samples.
+    """
+    shares = [(hits / samples, samples, count) for hits, samples, count in groups if samples]
+    tasks = sum(count for _, _, count in shares)
+    if not tasks:
+        return None
+    mean = fsum(share * count for share, _, count in shares) / tasks
+    size = float(tasks)
+    if tasks > 1 and 0 < mean < 1:
+        independent = tasks**2 / fsum(count / samples for _, samples, count in shares)
+        squares = fsum((share - mean) ** 2 * count for share, _, count in shares)
+        # Half a task at each extreme: a few tasks that happen to agree prove little.
+        squares += (mean**2 + (1 - mean) ** 2) / 2
+        variance = squares / (tasks - 1) / tasks
+        size = max(size, min(independent, mean * (1 - mean) / variance))
+    centre = (mean + Z**2 / (2 * size)) / (1 + Z**2 / size)
+    half = Z * sqrt(mean * (1 - mean) / size + Z**2 / (4 * size**2)) / (1 + Z**2 / size)
+    low = 0.0 if mean == 0 else centre - half
+    high = 1.0 if mean == 1 else centre + half
+    return Estimate(mean, low, high, tasks)
+
+
+def paired_difference(groups: Iterable[tuple[float, int]]) -> Estimate | None:
+    """The mean of per-task differences, from (difference, number of such tasks).
+
+    One imagined task that gains all and one that loses all are added, as in Bonett and Price's
+    interval. Without them, a handful of tasks that agree would give an interval of no width.
+    """
+    differences = list(groups)
+    tasks = sum(count for _, count in differences)
+    if not tasks:
+        return None
+    total = fsum(difference * count for difference, count in differences)
+    squares = fsum(difference**2 * count for difference, count in differences)
+    size = tasks + 2
+    centre = total / size
+    half = Z * sqrt(((squares + 2) / size - centre**2) / size)
+    return Estimate(total / tasks, max(-1.0, centre - half), min(1.0, centre + half), tasks)
+
+
+def unpaired_difference(base: Estimate, tuned: Estimate) -> Estimate:
+    """Newcombe's interval for two rates over different tasks."""
+    value = tuned.value - base.value
+    return Estimate(
+        value,
+        value - hypot(tuned.value - tuned.low, base.high - base.value),
+        value + hypot(tuned.high - tuned.value, base.value - base.low),
+        min(base.tasks, tuned.tasks),
+    )

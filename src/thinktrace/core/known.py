@@ -1,0 +1,64 @@
+"""Marker pairs and turn markers in public use: the fallback when no template tells."""
+
+from thinktrace.core.format import Format
+
+THINK = Format("<think>", "</think>")
+GEMMA = Format("<|channel>thought", "<channel|>")
+
+FORMATS = (
+    THINK,
+    Format("[THINK]", "[/THINK]"),
+    Format(
+        "<|channel|>analysis<|message|>",
+        "<|end|>",
+        "<|start|>assistant<|channel|>final<|message|>",
+    ),
+    GEMMA,
+    Format("<seed:think>", "</seed:think>"),
+    Format("◁think▷", "◁/think▷"),
+    Format("<|START_THINKING|>", "<|END_THINKING|>", "<|START_RESPONSE|>", ("<|END_RESPONSE|>",)),
+    Format(
+        "<|begin_of_thought|>",
+        "<|end_of_thought|>",
+        "<|begin_of_solution|>",
+        ("<|end_of_solution|>",),
+    ),
+    Format(
+        "<|content_thinking|>",
+        "<|end_message|>",
+        "<|message_model|><|content_text|>",
+        ("<|end_message|>", "<|content_model_end_sampling|>"),
+    ),
+    Format("to=self<|message|>", "<|eom|>", "<|start|>assistant to=user<|message|>"),
+    Format("<thinking>", "</thinking>"),
+    Format("<thought>", "</thought>"),
+    Format("<reasoning>", "</reasoning>"),
+    Format("[THINKING]", "[/THINKING]"),
+    Format("[THOUGHT]", "[/THOUGHT]"),
+    Format("[REASONING]", "[/REASONING]"),
+)
+
+GENERATION_HEADERS = (
+    "<|im_start|>assistant",
+    "<|assistant|>",
+    "<｜Assistant｜>",
+    "<|start|>assistant",
+    "<|turn>model",
+    "<start_of_turn>model",
+    "<|start_header_id|>assistant<|end_header_id|>",
+    "<|message_model|>",
+    "[/INST]",
+)
+
+STOPS = (
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|eot_id|>",
+    "<|eot|>",
+    "<|return|>",
+    "<|call|>",
+    "<｜end▁of▁sentence｜>",
+    "<turn|>",
+    "<end_of_turn>",
+    "<eos>",
+)

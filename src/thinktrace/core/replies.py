@@ -1,0 +1,87 @@
+"""Reasoning that a server has already taken out of the text, in any of its spellings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from thinktrace.core.format import Status
+from thinktrace.core.truncation import LENGTH_REASONS
+
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
+THINKING_PARTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")
+_HIDDEN_PARTS = ("reasoning.encrypted", "redacted_thinking")
+_TEXT_KEYS = ("text", "thinking", "reasoning", "content", "summary")
+
+
+def text_of(value: object) -> str:
+    """The text in a string, a typed part, or a list of either."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list):
+        return "".join(map(text_of, value))
+    if isinstance(value, Mapping):
+        return next((text for key in _TEXT_KEYS if (text := text_of(value.get(key)))), "")
+    return ""
+
+
+def is_thinking_part(part: object) -> bool:
+    return isinstance(part, Mapping) and (
+        part.get("type") in THINKING_PARTS or part.get("thought") is True
+    )
+
+
+def message_parts(message: Mapping[str, Any]) -> tuple[str, str]:
+    """The reasoning and the content of a message or a delta.
+
+    Servers repeat one trace under several names, so the first that has any text is taken.
+    """
+    reasoning = ""
+    for name in REASONING_FIELDS:
+        if (value := message.get(name)) and not reasoning.strip():
+            reasoning = text_of(value) or reasoning
+    content = message.get("content")
+    if not isinstance(content, list):
+        return reasoning, text_of(content)
+    thought = text_of([part for part in content if is_thinking_part(part)])
+    answer = text_of([part for part in content if not is_thinking_part(part)])
+    return reasoning if reasoning.strip() else thought or reasoning, answer
+
+
+def has_hidden_part(message: Mapping[str, Any]) -> bool:
+    """Whether the message carries reasoning in encrypted form."""
+    return any(
+        isinstance(part, Mapping) and part.get("type") in _HIDDEN_PARTS
+        for parts in (message.get("reasoning_details"), message.get("content"))
+        if isinstance(parts, list)
+        for part in parts
+    )
+
+
+def usage_reasoning_tokens(usage: object) -> int | None:
+    """The reasoning tokens that a provider counted, if it did."""
+    if not isinstance(usage, Mapping):
+        return None
+    for place in (
+        usage,
+        usage.get("completion_tokens_details"),
+        usage.get("output_tokens_details"),
+    ):
+        if isinstance(place, Mapping) and type(count := place.get("reasoning_tokens")) is int:
+            return count
+    return None
+
+
+def combined_status(
+    inline: Status, *, field: str, hidden: bool, answered: bool, finish_reason: str | None
+) -> Status:
+    """The status of a reply whose reasoning may lie in a field, or be hidden.
+
+    A field has no closer. Its block counts as closed once an answer or a tool call follows.
+    """
+    if inline in (Status.TRUNCATED, Status.VALID):
+        return inline
+    if field.strip():
+        return Status.VALID if answered or inline is Status.EMPTY else Status.TRUNCATED
+    if hidden and inline is Status.MISSING and not field:
+        cut = not answered and finish_reason in LENGTH_REASONS
+        return Status.TRUNCATED if cut else Status.VALID
+    return Status.EMPTY if field else inline

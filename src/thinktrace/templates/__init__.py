@@ -1,0 +1,1 @@
+"""Chat templates: detect a format by probing, and render prompts."""
