@@ -1,0 +1,1 @@
+"""Run a model: back ends, resumable runs, and distillation."""

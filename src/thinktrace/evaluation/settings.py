@@ -1,0 +1,142 @@
+"""The options that `eval` and `distill` share."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any
+from urllib.parse import urlsplit
+
+from thinktrace.core.errors import InputError
+
+DEFAULT_MAX_TOKENS = 4096
+
+_RANGES = {
+    "max_tokens": (int, 1, inf),
+    "temperature": (float, 0, inf),
+    "top_p": (float, 1e-9, 1),
+    "top_k": (int, 0, inf),
+    "min_p": (float, 0, 1),
+    "seed": (int, 0, inf),
+    "thinking_budget": (int, 0, inf),
+    "concurrency": (int, 1, inf),
+    "batch_size": (int, 1, inf),
+    "retries": (int, 0, inf),
+    "timeout": (float, 0.001, inf),
+    "limit": (int, 1, inf),
+    "max_record_mb": (int, 1, inf),
+}
+SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "min_p")
+_SHAPING = ("system", *SAMPLING, "seed", "think_prefix", "thinking_budget", "tag")
+_NOT_SWITCHES = ("add_generation_prompt", "tokenize", "tokenizer", "think_prefix", "model_info")
+_OWN_FIELDS = ("model", "messages", "prompt", "n", "stream")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A sampling option left at None is the model's own, or the server's."""
+
+    model: Any  # a name, a folder, or a loaded model
+    url: str | None = None
+    adapter: str | os.PathLike[str] | None = None
+    tokenizer: Any = None  # a name, a file, or a loaded tokenizer
+    tag: str | None = None
+    system: str | None = None
+    switches: Mapping[str, Any] = field(default_factory=dict)
+    think_prefix: str | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    seed: int | None = None
+    thinking_budget: int | None = None
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+    api_key_env: str | None = None
+    concurrency: int = 32
+    batch_size: int = 16
+    retries: int = 5
+    timeout: float = 1800
+    limit: int | None = None
+    prompt_column: str | None = None
+    reference_column: str | None = None
+    id_column: str | None = None
+    max_record_mb: int = 64
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        for name, (kind, low, high) in _RANGES.items():
+            check_range(name, getattr(self, name), low, high, kind)
+        if self.tag is not None and not self.tag.strip("<>[] "):
+            raise InputError(f"{self.tag!r} is not a tag. Give one such as '<think>'.")
+        if taken := [name for name in _NOT_SWITCHES if name in self.switches]:
+            raise InputError(f"{taken[0]!r} is not a switch of a template. Leave it out.")
+        if self.url is None:
+            self._check_local()
+        else:
+            self._check_endpoint(self.url)
+
+    def _check_local(self) -> None:
+        if self.extra_body:
+            raise InputError("extra_body is sent to a server. Give a url, or leave it out.")
+        if self.tokenizer is None and not is_name(self.model):
+            raise InputError("A loaded model needs its tokenizer. Pass tokenizer= as well.")
+        if self.adapter is not None and not is_name(self.model):
+            raise InputError("adapter would change your loaded model. Pass the PEFT model itself.")
+        limit = self.max_tokens or DEFAULT_MAX_TOKENS
+        if (self.thinking_budget or 0) >= limit:
+            raise InputError(
+                f"A thinking_budget of {self.thinking_budget} leaves no room for an answer in "
+                f"{limit} tokens. Raise max_tokens."
+            )
+
+    def _check_endpoint(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise InputError("The url must look like http://localhost:8000/v1.")
+        if parts.username or parts.password:
+            raise InputError("The url holds a credential. Put the key in OPENAI_API_KEY instead.")
+        if not isinstance(self.model, str):
+            raise InputError("With a url, model is the name that the server knows the model by.")
+        if self.adapter is not None:
+            raise InputError("adapter needs a local model. Serve it, and give its name as model.")
+        if self.thinking_budget is not None:
+            raise InputError("thinking_budget needs a local model. Leave it out, or the url.")
+        if own := [name for name in _OWN_FIELDS if name in self.extra_body]:
+            raise InputError(f"extra_body can't set {own[0]!r}, which the run sets. Remove it.")
+
+    def shaping(self) -> dict[str, Any]:
+        """The settings that shape a sample, as JSON values. A run can't go on with others."""
+        # A query may hold a key.
+        url = self.url and urlsplit(self.url)._replace(query="", fragment="").geturl().rstrip("/")
+        named = {name: _name(getattr(self, name)) for name in ("model", "adapter", "tokenizer")}
+        plain = {name: getattr(self, name) for name in _SHAPING}
+        try:
+            mappings = {"switches": dict(self.switches), "extra_body": dict(self.extra_body)}
+            return dict(json.loads(json.dumps({"url": url, **named, **plain, **mappings})))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"switches and extra_body must hold JSON values: {error}.") from None
+
+
+def check_range(name: str, value: Any, low: float, high: float = inf, kind: type = int) -> None:
+    if value is None:
+        return
+    if not isinstance(value, int | kind) or not low <= value <= high or value == inf:
+        wanted = "a whole number" if kind is int else "a number"
+        bounds = f"of {low:g} or more" if high == inf else f"from {low:g} to {high:g}"
+        raise InputError(f"{name} must be {wanted} {bounds}, not {value!r}.")
+
+
+def is_name(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _name(value: Any) -> str | None:
+    if value is None or is_name(value):
+        return value and os.path.normpath(value)
+    return str(getattr(value, "name_or_path", type(value).__name__))
