@@ -16,7 +16,6 @@ from thinktrace.data.records import Judged
 
 STORE_NAME = "responses.sqlite"
 _POINTER_NAME = "responses.path"
-_MAGIC = b"SQLite format 3\0"
 _APPLICATION_ID = int.from_bytes(b"thnk")
 
 # A store's version is the number of these that it has been through. Add steps; never edit one.
@@ -84,8 +83,14 @@ def find_store(path: Path) -> Path | None:
         path = path / (name or STORE_NAME)
     if not path.is_file():
         return None
-    with path.open("rb") as file:
-        return path if file.read(len(_MAGIC)) == _MAGIC else None
+    if path.name == STORE_NAME:
+        return path
+    # Only SQLite may open the file: closing it here would drop this process's locks on it.
+    try:
+        with closing(_open_to_read(path)) as db:
+            return path if db.execute("PRAGMA page_count").fetchone()[0] else None
+    except sqlite3.Error as error:
+        return None if error.sqlite_errorname in ("SQLITE_NOTADB", "SQLITE_CANTOPEN") else path
 
 
 def read_store(path: Path, model: str | None = None) -> Iterator[Judged]:

@@ -1,0 +1,106 @@
+"""`thinktrace serve`."""
+
+import time
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from thinktrace.core.errors import InputError
+
+
+def command(
+    upstream: Annotated[
+        str | None, Option(metavar="URL", help="The server: a base ending in /v1, or a full route.")
+    ] = None,
+    output_dir: Annotated[
+        Path | None,
+        Option(
+            "--output-dir",
+            "-o",
+            help="The run's folder. Give it again to go on from its totals.",
+            show_default="a new folder",
+        ),
+    ] = None,
+    host: Annotated[
+        str | None,
+        Option(help="The address to listen on.", show_default="ADAPTER_HOST, else 127.0.0.1"),
+    ] = None,
+    port: Annotated[
+        int | None, Option(help="0 takes a free one.", show_default="ADAPTER_PORT, else 3825")
+    ] = None,
+    config: Annotated[Path | None, Option(help="A YAML file in NeMo Evaluator's layout.")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE,...", help="Dotted keys that win over the file."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        Option(help="Read the markers and the start of each output from this model's template."),
+    ] = None,
+    starts_inside: Annotated[
+        bool | None,
+        Option(
+            "--starts-inside/--starts-outside",
+            help="Whether the server's prompt leaves a block open.",
+            show_default="hold text until it is known",
+        ),
+    ] = None,
+    reasoning_field: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Where reasoning goes: a field's name, drop, or inline.",
+            show_default="reasoning_content",
+        ),
+    ] = None,
+    tokenizer: Annotated[
+        str | None, Option(metavar="MODEL", help="Count the tokens that the server does not.")
+    ] = None,
+    store_text: Annotated[
+        bool, Option("--store-text", help="Store each reasoning and answer, not only counts.")
+    ] = False,
+    timeout: Annotated[float, Option(help="Seconds for which the upstream may be silent.")] = 600,
+    drain: Annotated[
+        float, Option(help="Seconds that open requests get after SIGTERM or Ctrl-C.")
+    ] = 30,
+    max_mib: Annotated[int, Option(help="The limit on one request, reply or event.")] = 64,
+) -> None:
+    """Stand in front of an OpenAI-compatible server, take reasoning out, and keep count."""
+    from thinktrace.proxy.config import enabled_options
+    from thinktrace.proxy.config_file import load_config
+    from thinktrace.proxy.options import ReasoningOptions, with_changes
+    from thinktrace.proxy.running import BARE, Settings, in_foreground
+
+    file = load_config(config, overrides or ())
+    upstream = upstream or file.upstream
+    if not upstream:
+        raise InputError(
+            "Give the server to stand in front of: --upstream http://localhost:8000/v1"
+        )
+    given: dict[str, Any] = {
+        "model": model,
+        "starts_inside": starts_inside,
+        "reasoning_field": reasoning_field,
+        "tokenizer": tokenizer,
+        "store_text": store_text or None,
+    }
+    flags = {name: value for name, value in given.items() if value is not None}
+    steps = enabled_options(file.adapter)
+    if steps is not None:
+        if flags and not any(isinstance(step, ReasoningOptions) for step in steps):
+            flag = "--" + next(iter(flags)).replace("_", "-")
+            raise InputError(f"{flag} needs the reasoning interceptor. Add it to the list.")
+        steps = tuple(
+            with_changes(s, flags) if isinstance(s, ReasoningOptions) else s for s in steps
+        )
+    folder = output_dir or file.output_dir or _new_folder()
+    bare = with_changes(BARE, flags)
+    in_foreground(Settings(upstream, steps, folder, host, port, timeout, max_mib, drain, bare))
+
+
+def _new_folder() -> Path:
+    """Never one that exists, so that no run inherits another's totals unasked."""
+    name = time.strftime("thinktrace-%Y%m%d-%H%M%S")
+    return next(path for n in count() if not (path := Path(f"{name}-{n}" if n else name)).exists())

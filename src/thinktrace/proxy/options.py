@@ -1,0 +1,122 @@
+"""The options of each interceptor, and their checking."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from thinktrace.core.errors import InputError
+
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Marker = Annotated[str, msgspec.Meta(pattern=r"\S")]
+FieldName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][\w-]*\Z")]
+HeaderName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9!#$%&'*+.^_`|~-]+\Z")]
+HeaderValue = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00-\x08\x0a-\x1f\x7f]*\Z")]
+
+_LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+_RESERVED_FIELDS = ("content", "role", "text", "index", "tool_calls", "finish_reason", "logprobs")
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    log_level: str = "INFO"
+
+    def __post_init__(self) -> None:
+        if self.log_level.upper() not in _LOG_LEVELS:
+            raise InputError(f"log_level must be one of {', '.join(_LOG_LEVELS)}")
+
+    @property
+    def quiet(self) -> bool:
+        return self.log_level.upper() not in ("DEBUG", "INFO")
+
+
+class ReasoningOptions(Options, frozen=True, kw_only=True):
+    start_reasoning_token: Marker | None = "<think>"
+    end_reasoning_token: Marker = "</think>"
+    add_reasoning: bool = True
+    migrate_reasoning_content: bool = False
+    enable_reasoning_tracking: bool = True
+    include_if_not_finished: bool = True
+    stats_file_saving_interval: Positive | None = None
+    enable_caching: bool = True
+    cache_dir: str | None = None
+    logging_aggregated_stats_interval: Positive = 100
+    reasoning_field: FieldName = "reasoning_content"  # or "drop", or "inline"
+    starts_inside: bool | None = None
+    model: str | None = None
+    tokenizer: str | None = None
+    store_text: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reasoning_field in _RESERVED_FIELDS:
+            raise InputError(
+                f"reasoning_field can't be {self.reasoning_field!r}, which replies already use. "
+                "Give another name, or drop, or inline"
+            )
+
+
+class RequestLoggingOptions(Options, frozen=True, kw_only=True):
+    max_requests: Count | None = 2
+    log_request_body: bool = True
+    log_request_headers: bool = True
+
+
+class ResponseLoggingOptions(Options, frozen=True, kw_only=True):
+    max_responses: Count | None = None
+    log_response_body: bool = True
+    log_response_headers: bool = True
+
+
+class SystemMessageOptions(Options, frozen=True, kw_only=True):
+    system_message: str
+    strategy: Literal["prepend", "append", "replace"] = "prepend"
+
+
+class PayloadOptions(Options, frozen=True, kw_only=True):
+    params_to_remove: list[str] | None = None
+    params_to_add: dict[str, Any] | None = None
+    params_to_rename: dict[str, str] | None = None
+    headers_to_remove: list[str] | None = None
+    headers_to_add: dict[HeaderName, HeaderValue] | None = None
+    headers_to_rename: dict[str, HeaderName] | None = None
+
+
+INTERCEPTORS: dict[str, type[Options]] = {
+    "reasoning": ReasoningOptions,
+    "request_logging": RequestLoggingOptions,
+    "response_logging": ResponseLoggingOptions,
+    "system_message": SystemMessageOptions,
+    "payload_modifier": PayloadOptions,
+    "endpoint": Options,
+}
+
+_Kind = TypeVar("_Kind", bound=Options)
+
+
+def read_options(kind: type[_Kind], values: Mapping[str, Any], name: str) -> _Kind:
+    refuse_unknown(values, kind.__struct_fields__, f"option of the {name} interceptor")
+    plain = {key: str(v) if isinstance(v, PurePath) else v for key, v in values.items()}
+    try:
+        return msgspec.convert(plain, kind, strict=False)
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("`$.", "`")
+        hint = " In YAML, put text such as [THINK] in quotes." if "got `array`" in cause else ""
+        raise InputError(f"Bad option of the {name} interceptor: {cause}.{hint}") from None
+
+
+def with_changes(options: ReasoningOptions, changes: Mapping[str, Any]) -> ReasoningOptions:
+    return read_options(
+        ReasoningOptions, {**msgspec.structs.asdict(options), **changes}, "reasoning"
+    )
+
+
+def refuse_unknown(given: Iterable[object], known: Iterable[str], what: str) -> None:
+    known = sorted(known)
+    for name in given:
+        if name not in known:
+            close = get_close_matches(str(name), known, n=1, cutoff=0.75)
+            fix = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
+            raise InputError(f"Unknown {what}: {name!r}. {fix}")

@@ -1,0 +1,145 @@
+import json
+import re
+import shlex
+import socket
+
+import pytest
+from fixtures import ROOT
+from proxy.stage import Client, command, reply, texts
+
+from thinktrace import InputError
+from thinktrace.proxy.config import AdapterConfig, InterceptorConfig
+from thinktrace.proxy.config_file import load_config
+from thinktrace.proxy.reasoning import ResponseReasoningInterceptor
+
+PREFIX = "target.api_endpoint.adapter_config"
+
+
+def examples(page, language, upstream):
+    text = (
+        (ROOT / "docs" / page).read_text("utf-8").replace("http://localhost:8000", upstream.origin)
+    )
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def test_the_python_examples_run(upstream, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ADAPTER_PORT", "0")
+    for exported in (AdapterConfig, InterceptorConfig, ResponseReasoningInterceptor):
+        monkeypatch.setattr(f"thinktrace.{exported.__name__}", exported, raising=False)
+    for source in examples("from-nemo.md", "python", upstream):
+        exec(source, {})
+    assert capsys.readouterr().out.splitlines() == ["Four.", "Nine.", "1"]
+    assert len(list(tmp_path.glob("runs/*/eval_factory_metrics.json"))) == 2
+
+
+def test_the_file_and_overrides_examples_run(upstream, tmp_path):
+    (tmp_path / "adapter.yaml").write_text(examples("from-nemo.md", "yaml", upstream)[0])
+    lines = examples("from-nemo.md", "sh", upstream)[0].replace("\\\n", "").splitlines()
+    upstream.script = reply("<think>a</think>b", "<think>cut", "[R]a[/R]b")
+    contents = []
+    for line in lines:
+        arguments = [*shlex.split(line)[2:], "--port", 0]
+        with command(*arguments, log=tmp_path / "log", cwd=tmp_path) as (_, client):
+            contents.append(texts(client.post()))
+    assert contents == [
+        ["b", "<think>cut", "[R]a[/R]b"],
+        ["b", "", "[R]a[/R]b"],
+        ["<think>a</think>b", "<think>cut", "b"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        ("caching", "Unknown interceptor: 'caching'. Choose from: endpoint"),
+        (
+            {"name": "reasoning", "config": {"add_reasonning": True}},
+            "'add_reasonning'. Did you mean 'add_reasoning'",
+        ),
+        ({"name": "endpoint", "config": {"url": "x"}}, "endpoint interceptor: 'url'"),
+        ({"name": "reasoning", "confg": {}}, "'confg'"),
+        ({"name": "reasoning", "config": {"end_reasoning_token": " "}}, "end_reasoning_token"),
+        ({"name": "reasoning", "config": {"start_reasoning_token": ["R"]}}, "in quotes"),
+        ({"name": "reasoning", "config": {"stats_file_saving_interval": 0}}, "stats_file_saving"),
+        ({"name": "reasoning", "config": {"reasoning_field": "content"}}, "already use"),
+        ({"name": "reasoning", "config": [1]}, "must map options"),
+        ({"name": "reasoning", "enabled": "no"}, "true or false"),
+        (
+            {"name": "payload_modifier", "config": {"headers_to_add": {"A": "x\r\nB: y"}}},
+            "headers_to_add",
+        ),
+        ("system_message", "missing required field `system_message`"),
+        ({"config": {}}, "needs a name"),
+        ("reasoning", "listed twice"),
+    ],
+)
+def test_mistakes_are_refused_by_name(item, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        AdapterConfig(["reasoning", item])
+
+
+def test_an_interceptor_that_is_off_does_nothing(serve):
+    client = serve(
+        InterceptorConfig("caching", enabled=False), InterceptorConfig("reasoning", False)
+    )
+    assert texts(client.post()) == ["<think>Two pairs.</think>\n\nFour."]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_nemo_saved_is_read_and_overrides_win(tmp_path, encoding):
+    adapter = {"interceptors": ["reasoning"], "mode": "server", "post_eval_hooks": []}
+    endpoint = {"url": "http://a/v1", "model_id": "m", "adapter_config": adapter}
+    path = tmp_path / "run.yml"
+    path.write_text(
+        json.dumps({"config": {"output_dir": "o"}, "target": {"api_endpoint": endpoint}}), encoding
+    )
+    found = load_config(
+        path, [f"target.api_endpoint.url=http://b/v1,{PREFIX}.interceptors.0.enabled=no"]
+    )
+    assert (found.upstream, found.output_dir) == ("http://b/v1", "o")
+    assert found.adapter.interceptors == [InterceptorConfig("reasoning", False)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "--upstream http"),
+        (["--upstream", "localhost:8000"], "must be a URL"),
+        (["--config", "absent.yaml"], "absent.yaml: No such file"),
+        (["--config", "bad.yaml"], "bad.yaml, line 2: not valid YAML"),
+        (["--overrides", "oops"], "dotted.key=value"),
+        (["--overrides", "interceptors=[reasoning]"], "top-level key: 'interceptors'"),
+        (["--overrides", f"{PREFIX}.use_reasoning=true"], "'use_reasoning'"),
+        (["--overrides", f"{PREFIX}.interceptors=reasoning"], "must be a list"),
+        (
+            ["UP", "--overrides", f"{PREFIX}.interceptors=[endpoint]", "--store-text"],
+            "--store-text needs",
+        ),
+        (["UP", "--port", "70000"], "is no port"),
+        (["UP", "--port", "TAKEN"], "Give another --port"),
+        (["UP", "--port", "0", "--timeout", "0"], "above 0"),
+        (["UP", "--port", "0", "--model", "./absent"], "no such file"),
+        (["UP", "--port", "0", "-o", "bad.yaml"], "bad.yaml"),
+    ],
+)
+def test_the_command_refuses_bad_input(cli, upstream, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bad.yaml").write_text("target:\n  key: sk-secret: x\n")
+    names = {"UP": f"--upstream={upstream.url}", "TAKEN": upstream.origin.rpartition(":")[2]}
+    outcome = cli("serve", *(names.get(each, each) for each in arguments))
+    assert (outcome.code, outcome.err.count("\n")) == (2, 1)
+    assert message in outcome.err
+    assert "sk-secret" not in outcome.err
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.yaml"]
+
+
+def test_the_address_comes_from_the_environment_and_is_freed(upstream, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    monkeypatch.setenv("ADAPTER_PORT", str(port))
+    monkeypatch.delenv("ADAPTER_HOST", raising=False)
+    for _ in range(2):
+        with AdapterConfig().serve(upstream.url) as url:
+            assert url == f"http://127.0.0.1:{port}"
+            assert texts(Client(url).post()) == ["Four."]
