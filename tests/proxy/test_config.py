@@ -71,6 +71,7 @@ def test_the_file_and_overrides_examples_run(upstream, tmp_path):
         ),
         ("system_message", "missing required field `system_message`"),
         ({"config": {}}, "needs a name"),
+        ({"name": "payload_modifier", "config": {"params_to_add": {"a": print}}}, "JSON"),
         ("reasoning", "listed twice"),
     ],
 )

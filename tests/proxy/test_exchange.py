@@ -174,6 +174,21 @@ def test_an_unclosed_block_is_returned_on_request(text, content):
     assert both_ways(text, "length", include_if_not_finished=True)[1] == content
 
 
+@given(
+    st.integers(0, 200), st.integers(1, 9), st.sampled_from(["</think>", "`</think>", "<think>"])
+)
+def test_long_held_text_goes_out_as_soon_as_a_marker_is_whole(length, size, marker):
+    text = "a" * length + "\n" + marker + "b"
+    exchange = Exchange(start_run(ReasoningOptions(), None), ASK, ["task"], 1 << 20)
+    body = b"".join(exchange.feed(event(text[at : at + size])) for at in range(0, len(text), size))
+    assert (texts(body)[0] + texts(body, "reasoning_content")[0]).count("a") == length
+
+
+def test_held_text_is_the_answer_once_a_field_comes():
+    body, _ = through(events(*"a" * 100, {"reasoning": "b"}))
+    assert (texts(body), texts(body, "reasoning_content")) == (["a" * 100], ["b"])
+
+
 def test_outputs_with_no_opener():
     options = {"start_reasoning_token": None, "end_reasoning_token": "[END]"}
     assert both_ways("a b[END]\nc", **options)[:2] == ("a b", "c")

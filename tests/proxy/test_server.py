@@ -1,5 +1,6 @@
 import asyncio
 import gzip
+import http.client
 import json
 import socket
 import threading
@@ -197,6 +198,28 @@ def test_a_client_that_leaves_cancels_its_call(upstream, serve, streamed):
     assert upstream.cancelled.wait(10)
     until(lambda: 'requests_total{code="499"} 1' in client.get("/metrics"))
     assert serve.metrics()["total_responses"] == 0
+
+
+def test_a_client_that_hangs_up_at_done_has_been_served(upstream, serve):
+    upstream.script = [*events("a"), threading.Event()]
+    client = serve()
+    with client.open() as response:
+        read_until(response, DONE)
+    until(lambda: 'requests_total{code="200"} 1' in client.get("/metrics"))
+    assert serve.metrics()["total_responses"] == 1
+
+
+def test_a_download_that_breaks_off_does_not_look_whole(upstream, serve):
+    async def half(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(b"half")
+        request.transport.close()
+        return response
+
+    upstream.script = half
+    with pytest.raises(http.client.IncompleteRead):
+        serve().get("/v1/files/1/content")
 
 
 def test_a_slow_client_holds_the_upstream_back(upstream, serve):

@@ -1,7 +1,8 @@
 """The interceptors that change a request: `system_message` and `payload_modifier`."""
 
-import copy
 from collections.abc import Collection
+
+import msgspec
 
 from thinktrace.core.replies import text_of
 from thinktrace.proxy.calls import UNFORWARDED, Call
@@ -36,7 +37,8 @@ def modify_payload(options: PayloadOptions, call: Call) -> None:
         return
     if options.params_to_remove:
         _remove(call.payload, options.params_to_remove)
-    call.payload.update(copy.deepcopy(options.params_to_add or {}))
+    # Through JSON, for a copy in which YAML's dates and numeric keys are text.
+    call.payload.update(msgspec.json.decode(msgspec.json.encode(options.params_to_add or {})))
     for old, new in (options.params_to_rename or {}).items():
         if old in call.payload:
             call.payload[new] = call.payload.pop(old)

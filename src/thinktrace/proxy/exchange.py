@@ -184,7 +184,7 @@ class Exchange:
 
     def _learn(self, choices: list[Choice]) -> None:
         lesson = self._lesson
-        if any(choice.field.words for choice in choices):
+        if any(choice.field.tail for choice in choices):
             self._run.starts.saw_field(self._model)
         elif any(choice.bare_closer for choice in choices):
             lesson.bare_closers += 1

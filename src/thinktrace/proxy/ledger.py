@@ -100,10 +100,10 @@ class Ledger:
         closing = False
         while not closing:
             closing = self._closing.wait(COMMIT_INTERVAL)
-            self._settle()
             try:
+                self._settle()
                 self._save()
-            except InputError as error:
+            except Exception as error:  # if this thread ended, nothing would be saved again
                 self._fail(error)
             every, count = self._options.stats_file_saving_interval, self._totals.count
             if closing or (every and count // every > self._written // every):

@@ -83,6 +83,13 @@ class PayloadOptions(Options, frozen=True, kw_only=True):
     headers_to_add: dict[HeaderName, HeaderValue] | None = None
     headers_to_rename: dict[str, HeaderName] | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            msgspec.json.encode(self.params_to_add)
+        except (TypeError, ValueError, RecursionError):
+            raise InputError("params_to_add must hold only what JSON can") from None
+
 
 INTERCEPTORS: dict[str, type[Options]] = {
     "reasoning": ReasoningOptions,

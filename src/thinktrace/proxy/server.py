@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import dataclass
 from itertools import count
 
 import aiohttp
@@ -18,6 +19,14 @@ from thinktrace.proxy.upstream import Upstream, is_completion, stays_under_base
 KEEP_ALIVE_INTERVAL = 5.0
 _CLIENT_LEFT = 499  # as nginx logs it
 _UPSTREAM_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError, LimitError)
+
+
+@dataclass(slots=True)
+class _Outcome:
+    """What a request counts as. A stream's own status has gone out long before this is known."""
+
+    status: int = 0
+    done: bool = False
 
 
 class Proxy:
@@ -48,34 +57,36 @@ class Proxy:
         if self.monitor.draining:
             return _error(503, "The proxy is shutting down.", "shutting_down")
         self.monitor.in_flight += 1
-        outcome = _CLIENT_LEFT
+        outcome = _Outcome()
         try:
-            response, status = await self._forward(request, path)
+            response = await self._forward(request, path, outcome)
             # Sent from here, so that a drain waits for it.
             await response.prepare(request)
             await response.write_eof()
-            outcome = status
+            outcome.status, outcome.done = outcome.status or response.status, True
         except ConnectionError:
             response = web.Response(status=_CLIENT_LEFT)
         finally:
             self.monitor.in_flight -= 1
-            self._outcomes[outcome] += 1
+            self._outcomes[outcome.status if outcome.done else _CLIENT_LEFT] += 1
         return response
 
-    async def _forward(self, request: web.BaseRequest, path: str) -> tuple[web.StreamResponse, int]:
+    async def _forward(
+        self, request: web.BaseRequest, path: str, outcome: _Outcome
+    ) -> web.StreamResponse:
         if not stays_under_base(path):
-            return _error(400, "The path must not hold '..'.", "invalid_path"), 400
+            return _error(400, "The path must not hold '..'.", "invalid_path")
         completion = request.method == "POST" and is_completion(path)
         try:
             body = await self._read_request(request)
         except LimitError as error:
-            return _error(413, f"The request {error}", "request_too_large"), 413
+            return _error(413, f"The request {error}", "request_too_large")
         except web.RequestPayloadError:
-            return _error(400, "The request's body can't be decoded.", "invalid_body"), 400
+            return _error(400, "The request's body can't be decoded.", "invalid_body")
         try:
             payload = payloads.decode(body) if completion else None
         except LimitError as error:
-            return _error(400, f"The request {error}", "request_too_deep"), 400
+            return _error(400, f"The request {error}", "request_too_deep")
         query = request.rel_url.raw_query_string
         secrets = self._upstream.secrets + (tuple(request.query.values()) if query else ())
         headers = forwardable(request.headers)
@@ -84,8 +95,8 @@ class Proxy:
         call = Call(next(self._numbers), request.method, path, headers, body, payload, secrets)
         exchange = self._chain.send(call)
         url = self._upstream.url(path, query, completion, chat="prompt" not in (payload or ()))
-        if payload is not None and "json" not in headers.get("Content-Type", ""):
-            headers["Content-Type"] = "application/json"
+        if payload is not None:
+            headers.setdefault("Content-Type", "application/json")
         filters: list[Filter] = []
         try:
             async with self._session.request(
@@ -102,19 +113,15 @@ class Proxy:
                 # A long stream should not pin a long prompt in memory.
                 call.body, call.payload, body, payload = b"", None, b"", None
                 if events or not exchange:
-                    return await self._relay(request, reply, filters, events, first)
+                    return await self._relay(request, reply, filters, events, first, outcome)
                 data = first + await self._read(reply.content, reply.content_length)
             for each in filters:
                 data = each.whole(data)
-            response = web.Response(
-                body=data, status=reply.status, headers=forwardable(reply.headers)
-            )
-            return response, reply.status
+            return web.Response(body=data, status=reply.status, headers=forwardable(reply.headers))
         except _UPSTREAM_ERRORS as error:
             if _client_left(request):
                 raise ConnectionResetError from None
-            status, message, code = self._explain(error)
-            return _error(status, message, code), status
+            return _error(*self._explain(error))
         finally:
             for each in filters:
                 each.close()
@@ -126,13 +133,14 @@ class Proxy:
         filters: list[Filter],
         events: bool,
         data: bytes,
-    ) -> tuple[web.StreamResponse, int]:
+        outcome: _Outcome,
+    ) -> web.StreamResponse:
         """Pass a body on as it arrives. A slow client holds up each write, and so the upstream."""
         response = web.StreamResponse(status=reply.status, headers=forwardable(reply.headers))
         if not events and "Content-Encoding" not in reply.headers:
             response.content_length = reply.content_length
         await response.prepare(request)
-        status, last = reply.status, b""
+        outcome.status, last = reply.status, b""
         while True:
             try:
                 data = data or await self._next(reply, response, filters)
@@ -143,16 +151,17 @@ class Proxy:
             except _UPSTREAM_ERRORS as error:
                 if _client_left(request):
                     raise ConnectionResetError from None
-                status, message, code = self._explain(error)
-                last = (
-                    b"\n\ndata: " + payloads.error_object(message, "upstream_error", code) + b"\n\n"
-                )
+                outcome.status, message, code = self._explain(error)
+                last = b"\n\ndata: %s\n\n" % payloads.error_object(message, "upstream_error", code)
                 break
             if data:
+                # Clients hang up at this event, without waiting for the end of the body.
+                outcome.done |= data.endswith(b"[DONE]\n\n")
                 await response.write(data)
                 data = b""
         if last and not events:
             # The status has gone out, so only a broken connection can say that the body is short.
+            outcome.done = True
             if request.transport:
                 request.transport.close()
             raise ConnectionResetError
@@ -160,7 +169,7 @@ class Proxy:
         for each in filters:
             data = (each.feed(data) if data else b"") + each.end(broken=bool(last))
         await response.write(data + last)
-        return response, status
+        return response
 
     async def _next(
         self, reply: aiohttp.ClientResponse, response: web.StreamResponse, filters: list[Filter]
