@@ -34,6 +34,8 @@ NUMBERS = [
     ("It is 2.5", "2,5", "25"),
     ("It is 1234.5", "1.234,50", "1.234"),
     ("It is 2280", "2 280", "280"),
+    ("It is 2000000", "2.000.000", "2.000"),
+    ("It is -7", "7-", "7"),
     ("So 72.", "48/2 = <<48/2=24>>24 clips.\n#### 72", "24"),
     ("<answer>8</answer> of 9", "The answer is 8.", "9"),
     ("That is 25%", "25%", "0.25"),
@@ -89,6 +91,12 @@ def test_hedging_chooses_nothing(answer):
 def test_a_reference_of_the_wrong_kind_is_refused(name):
     with pytest.raises(InputError, match=f"'Paris'.*{name} grader"):
         get_grader(name)("Paris", "Paris")
+
+
+def test_a_bracketed_number_is_not_guessed_at():
+    with pytest.raises(InputError, match="negative number"):
+        get_grader("auto")("-7", "(7)")
+    assert get_grader("exact")("Answer: (7)", "(7)")
 
 
 PIECES = [*"019/.,-e{}*=\n A(", r"\boxed{", r"\frac", "answer is", "####", "9" * 5000]

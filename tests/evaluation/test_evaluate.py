@@ -45,6 +45,14 @@ def test_failed_requests_are_reported(run, cli):
     assert "\x1b" not in done.out
 
 
+def test_a_run_without_markers_points_to_the_template(run, cli):
+    with serving(lambda call: "No marker") as server:
+        done = cli(
+            "eval", "-", "-o", run, "--url", server.url, "--model", "m", stdin=b"prompt\nHi\n"
+        )
+    assert "Give --tokenizer" in done.err
+
+
 def test_switches_are_typed(command, server):
     command("--switch", "enable_thinking=False", "--switch", "effort=low", "--switch", "size=3")
     sent = server.calls[0].body["chat_template_kwargs"]
@@ -104,6 +112,7 @@ def test_ids_follow_the_prompt_and_not_its_place(tmp_path, server):
         ([{"id": 1, "prompt": "a"}, {"id": 1, "prompt": "b"}], {}, "row 2.*id '1'"),
         ([*sums(1), {"prompt": "a", "answer": "Paris"}], {"grader": "number"}, "row 2.*no number"),
         ([{"prompt": "a", "answer": ["x", "y"]}], {}, "row 1.*own grader"),
+        ([{"prompt": "a", "answer": "#DIV/0!"}], {}, "row 1.*spreadsheet error"),
         (sums(1), {"reference_column": "gold"}, "no column 'gold'"),
     ],
 )

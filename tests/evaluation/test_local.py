@@ -11,6 +11,9 @@ from thinktrace import InputError, Truncation
 from thinktrace.evaluation.budget import HANDOFF
 from thinktrace.evaluation.decoding import Row, Sampler, decode_batch
 from thinktrace.evaluation.evaluate import eval
+from thinktrace.evaluation.prompting import Prompter
+from thinktrace.evaluation.settings import Settings
+from thinktrace.evaluation.tasks import Task
 
 QUESTIONS = ["What is the capital of France?", "Write a long story about a dog.", "Say yes."]
 
@@ -139,6 +142,15 @@ def test_forced_samples_keep_their_markers_and_do_not_count_as_valid(run):
     assert result.stats.truncation[Truncation.LENGTH] == 3
     assert all(f"{HANDOFF}\n</think>" in row["response"] for row in lines(run))
     assert sorted(answers) == sorted(r["response"].split("</think>")[1].strip() for r in lines(run))
+
+
+def test_thinking_is_switched_on_unless_the_caller_says_otherwise():
+    def prompt(**options):
+        settings = Settings(model="m", tokenizer=with_template("deepseekv3_v3.jinja"), **options)
+        return Prompter(settings).render(Task("t", [{"role": "user", "content": "Hi"}]))
+
+    assert prompt().starts_inside
+    assert not prompt(switches={"thinking": False}).starts_inside
 
 
 def test_the_context_limits_a_prompt_and_its_output(run):

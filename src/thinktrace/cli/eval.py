@@ -49,6 +49,12 @@ def command(
         o.print_json(stats_json(run))
     else:
         print_stats(run)
+    if run.unmarked and run.assumed:
+        print(
+            "If this model's template opens the block itself, these outputs are truncated, not "
+            "missing. Give --tokenizer, or read this run with `stats --starts-inside`.",
+            file=sys.stderr,
+        )
     if run.errors:
         print("Run the same command to try the failed requests again.", file=sys.stderr)
         raise typer.Exit(1)

@@ -17,7 +17,9 @@ def _flag(panel: str, help: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=help, rich_help_panel=panel, **more)
 
 
-Text, Whole, Real = str | None, int | None, float | None
+Text = str | None
+Whole = int | None
+Real = float | None
 
 
 def _flags(
@@ -62,8 +64,13 @@ def _flags(
 def runs_model(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the flags of `_flags`, which reach it as the keywords of `Settings`."""
 
+    own = dict(inspect.signature(command).parameters)
+    del own["options"]
+    shared = inspect.signature(_flags).parameters
+
+    @wraps(command)
     def run(**values: Any) -> None:
-        options = {name: values.pop(name) for name in inspect.signature(_flags).parameters}
+        options = {name: values.pop(name) for name in shared}
         options["switches"] = dict(map(_switch, options.pop("switch") or ()))
         options["extra_body"] = _object(options["extra_body"] or "{}")
         try:
@@ -72,14 +79,8 @@ def runs_model(command: Callable[..., None]) -> Callable[..., None]:
             print("Stopped. Run the same command to go on.", file=sys.stderr)
             raise typer.Exit(130) from None
 
-    return with_flags(wraps(command)(run), command, _flags)
-
-
-def with_flags(run: Any, command: Callable[..., None], flags: Callable[..., Any]) -> Any:
-    merged = {**inspect.signature(command).parameters, **inspect.signature(flags).parameters}
-    del merged["options"]
-    run.__signature__ = inspect.Signature(list(merged.values()))
-    run.__annotations__ = {name: each.annotation for name, each in merged.items()}
+    run.__signature__ = inspect.Signature([*own.values(), *shared.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = {name: each.annotation for name, each in {**own, **shared}.items()}
     return run
 
 

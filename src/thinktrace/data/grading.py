@@ -43,7 +43,10 @@ _NUMBER = re.compile(
 )
 _UNIT = re.compile(r"%|°[CF]?|[$€£¥₹]|(?<= )[^\W\d]{2,}(?:[ /][^\W\d]+){0,2}|")
 _SCALES = re.compile(r"\b(?:hundred|thousand|[mb]illion|trillion|pi|[ap]m)\b", re.IGNORECASE)
-_LOCAL_NUMBER = re.compile(r"-?(?:\d+|\d{1,3}(?:[. ]\d{3})+),\d{1,2}|-?\d{1,3}(?: \d{3})+")
+_LOCAL_NUMBER = re.compile(
+    r"-?(?:(?:\d+|\d{1,3}(?:[. ]\d{3})+),\d{1,2}|\d{1,3}(?:(?: \d{3})+|(?:\.\d{3}){2,}))"
+)
+_BRACKETED = re.compile(r"\(\d+(?:\.\d+)?\)")
 _LETTER = re.compile(r"\(?([A-Ja-j])[).:]?|\(?([A-J])[).:] .+")
 _LEADING_LETTER = re.compile(
     r"(?:(?i:option|choice) )?"
@@ -182,6 +185,12 @@ def _value(hit: re.Match[str]) -> Fraction | None:
 def _only_number(text: str) -> Fraction | None:
     """The value of a text that is one number, with or without a unit."""
     text = _plain(text).strip().rstrip(_WRAPPING).lstrip("*$ +")
+    if _BRACKETED.fullmatch(text):
+        raise InputError(
+            f"The reference {text!r} may be an option, or a spreadsheet's negative number. "
+            "Write it without the brackets, or choose the exact grader."
+        )
+    text = re.sub(r"^([\d.,]+)-$", r"-\1", text)
     if _LOCAL_NUMBER.fullmatch(text):
         text = re.sub("[. ]", "", text).replace(",", ".")
     hit = _NUMBER.match(text)

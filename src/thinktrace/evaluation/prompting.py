@@ -9,7 +9,7 @@ from thinktrace.core.errors import InputError
 from thinktrace.core.model import ModelInfo, info_for, layout_of
 from thinktrace.core.prompts import starts_inside
 from thinktrace.data.inference import with_usual_stops
-from thinktrace.evaluation.settings import Settings, is_name
+from thinktrace.evaluation.settings import NOT_SWITCHES, Settings, is_name
 from thinktrace.evaluation.tasks import Task
 from thinktrace.templates.chat import apply_chat_template
 from thinktrace.templates.detection import get_model_info
@@ -42,10 +42,13 @@ class Prompter:
     def switches(self, task: Task) -> dict[str, Any]:
         """Thinking is on unless the row or the caller says otherwise."""
         on = dict(layout_of(self.info).on) if self.info else {}
-        return {**on, **task.switches, **self._settings.switches}
+        own = {name: value for name, value in task.switches.items() if name not in NOT_SWITCHES}
+        return {**on, **own, **self._settings.switches}
 
     def render(self, task: Task) -> Prompt:
-        options = self.switches(task) | ({"tools": task.tools} if task.tools else {})
+        options: dict[str, Any] = self.switches(task) | (
+            {"tools": task.tools} if task.tools else {}
+        )
         text = apply_chat_template(
             task.messages,
             self.tokenizer,

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from thinktrace.core.format import Status
 from thinktrace.core.model import ModelInfo
 from thinktrace.core.truncation import LENGTH_REASONS
 from thinktrace.data.grading import Grader
-from thinktrace.data.inference import infer
+from thinktrace.data.inference import Inferred, infer
 from thinktrace.data.judging import judge
 from thinktrace.data.records import Judged, Sample
 from thinktrace.evaluation.backend import Backend, Request
@@ -40,17 +41,13 @@ class Runner:
     ) -> None:
         self.file = file
         self._backend, self._samples, self._grader, self._enough = backend, samples, grader, enough
-        self._info = backend.info
 
-    @property
-    def info(self) -> ModelInfo:
-        """The template's format; failing that, what the outputs have shown so far."""
-        return self._info or ASSUMED
-
-    def judge(self, sample: Sample) -> Judged:
-        if self._info is None and (inferred := infer([sample])):
-            self._info = inferred.info
-        return judge(sample, self.info)
+    def judge(self, sample: Sample, grader: Grader | None = None) -> Judged:
+        """Without a template, each sample shows its own format, so their order decides nothing."""
+        info = self._backend.info
+        if info is None and (inferred := infer([sample])):
+            info = _info_of(inferred)
+        return judge(sample, info or ASSUMED, grader)
 
     def run(self, tasks: Callable[[], Iterator[Task]], progress: bool) -> None:
         """`tasks` gives the same tasks each time it is called."""
@@ -109,12 +106,18 @@ class Runner:
             return sample
         if self._grader is None or sample.reference is None:
             return sample
-        if may_be_cut_trace(sample, self.judge(sample)):
+        if _may_be_cut_trace(sample, self.judge(sample)):
             return replace(sample, correct=False)
-        return replace(sample, correct=judge(sample, self.info, self._grader).correct)
+        return replace(sample, correct=self.judge(sample, self._grader).correct)
 
 
-def may_be_cut_trace(sample: Sample, judged: Judged) -> bool:
+@lru_cache(maxsize=64)
+def _info_of(inferred: Inferred) -> ModelInfo:
+    """A `ModelInfo` keeps its splitter, which is worth building only once."""
+    return inferred.info
+
+
+def _may_be_cut_trace(sample: Sample, judged: Judged) -> bool:
     """Without the template, a cut-off output with no marker may lie in a block that was open."""
     cut = sample.finish_reason in LENGTH_REASONS
     return cut and sample.starts_inside is None and judged.status is Status.MISSING

@@ -29,7 +29,7 @@ _RANGES = {
 }
 SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "min_p")
 _SHAPING = ("system", *SAMPLING, "seed", "think_prefix", "thinking_budget", "tag")
-_NOT_SWITCHES = ("add_generation_prompt", "tokenize", "tokenizer", "think_prefix", "model_info")
+NOT_SWITCHES = ("add_generation_prompt", "tokenize", "tokenizer", "think_prefix", "model_info")
 _OWN_FIELDS = ("model", "messages", "prompt", "n", "stream")
 
 
@@ -70,7 +70,7 @@ class Settings:
             check_range(name, getattr(self, name), low, high, kind)
         if self.tag is not None and not self.tag.strip("<>[] "):
             raise InputError(f"{self.tag!r} is not a tag. Give one such as '<think>'.")
-        if taken := [name for name in _NOT_SWITCHES if name in self.switches]:
+        if taken := [name for name in NOT_SWITCHES if name in self.switches]:
             raise InputError(f"{taken[0]!r} is not a switch of a template. Leave it out.")
         if self.url is None:
             self._check_local()
@@ -126,7 +126,7 @@ class Settings:
 def check_range(name: str, value: Any, low: float, high: float = inf, kind: type = int) -> None:
     if value is None:
         return
-    if not isinstance(value, int | kind) or not low <= value <= high or value == inf:
+    if not issubclass(type(value), (int, kind)) or not low <= value <= high or value == inf:
         wanted = "a whole number" if kind is int else "a number"
         bounds = f"of {low:g} or more" if high == inf else f"from {low:g} to {high:g}"
         raise InputError(f"{name} must be {wanted} {bounds}, not {value!r}.")
@@ -138,5 +138,5 @@ def is_name(value: object) -> bool:
 
 def _name(value: Any) -> str | None:
     if value is None or is_name(value):
-        return value and os.path.normpath(value)
+        return None if value is None else str(os.path.normpath(value))
     return str(getattr(value, "name_or_path", type(value).__name__))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ from thinktrace.templates.messages import (
 
 Rows = str | os.PathLike[str] | Iterable[Any]
 
+_CELL_ERROR = re.compile(r"#(?:N/A|DIV/0!|NAME\?|(?:VALUE|REF|NUM|NULL)!)")
 _SYSTEM_ROLES = ("system", "developer")
 _IDS = ("id", "task_id", "question_id", "problem_id")
 _REFERENCES = ("reference", "ground_truth", "gold", "expected", "answer", "target")
@@ -199,6 +201,8 @@ def _reference(value: Any, grader: Grader | None) -> str | None:
     value = without_nulls(value)
     if isinstance(value, list) and len(value) <= 1:
         value = next(iter(value), None)
+    if isinstance(value, str) and _CELL_ERROR.fullmatch(value.strip()):
+        raise InputError(f"the reference is the spreadsheet error {value}. Correct it, or clear it")
     if not isinstance(value, list | dict):
         return answer_text({"role": "assistant", "content": as_text(value)}) or None
     if grader in BUILT_IN.values():
