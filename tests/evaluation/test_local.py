@@ -146,7 +146,7 @@ def test_forced_samples_keep_their_markers_and_do_not_count_as_valid(run):
 
 def test_thinking_is_switched_on_unless_the_caller_says_otherwise():
     def prompt(**options):
-        settings = Settings(model="m", tokenizer=with_template("deepseekv3_v3.jinja"), **options)
+        settings = Settings(model="m", tokenizer=with_template("deepseekv3_v5.jinja"), **options)
         return Prompter(settings).render(Task("t", [{"role": "user", "content": "Hi"}]))
 
     assert prompt().starts_inside
