@@ -4,6 +4,7 @@ import copy
 import json
 from functools import cache
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -36,3 +37,10 @@ def with_template(source):
 def write_jsonl(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return path
+
+
+def shown(tokenizer, row):
+    """A training row as text, with what is trained between « and »."""
+    runs = groupby(zip(row["input_ids"], row["labels"], strict=True), lambda pair: pair[1] != -100)
+    pieces = ((on, tokenizer.decode([token for token, _ in run])) for on, run in runs)
+    return "".join(f"«{piece}»" if on else piece for on, piece in pieces)

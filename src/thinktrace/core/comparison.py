@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from thinktrace.core.errors import InputError
 from thinktrace.core.intervals import Estimate, paired_difference, unpaired_difference
 from thinktrace.core.stats import (
     Responses,
@@ -85,7 +86,7 @@ def _side(responses: Any, results: Any) -> tuple[dict[Hashable, Counts], Respons
 
 def check_tolerance(tolerance: float) -> None:
     if not 0 <= tolerance < 1:
-        raise ValueError(f"The tolerance is a share below 1, such as 0.05; got {tolerance}.")
+        raise InputError(f"The tolerance is a share below 1, such as 0.05; got {tolerance}.")
 
 
 def paired_differences(pairs: Pairs) -> dict[str, Estimate]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from os.path import commonprefix
 
 
 class Status(StrEnum):
@@ -48,6 +47,10 @@ def split_answer_header(fmt: Format) -> tuple[str, str]:
     where the rest of the header has most in common with the opener.
     """
     header = fmt.answer_open or ""
-    shared = [len(commonprefix([header[at:], fmt.open])) for at in range(len(header))]
+    shared = [_shared_length(header[at:], fmt.open) for at in range(len(header))]
     at = shared.index(max(shared)) if shared and max(shared) > 1 else 0
     return header[:at], header[at:]
+
+
+def _shared_length(one: str, other: str) -> int:
+    return next((at for at, char in enumerate(one) if char != other[at : at + 1]), len(one))

@@ -1,11 +1,13 @@
 """What is known about a model's reasoning format."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
 from thinktrace.core import known
+from thinktrace.core.errors import InputError
 from thinktrace.core.format import Format
 from thinktrace.core.splitter import WholeSplitter
 
@@ -53,8 +55,13 @@ class Layout:
     switch: str | None = None
     on: Switches = ()
     off: Switches | None = None
+    off_value: bool | str | None = None
     prefixed_when_on: bool = False
     parts_only: bool = False  # content must be a list of parts
+
+    def switched_off(self, options: Mapping[str, object]) -> bool:
+        """Whether these keywords for the template turn thinking off in so many words."""
+        return self.switch is not None and options.get(self.switch, ...) == self.off_value
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,7 @@ class ModelInfo:
     def with_tag(self, tag: str) -> "ModelInfo":
         """A copy with another tag: `"<reasoning>"`, `"[THINK]"`, or a bare name in this style."""
         if not tag.strip("<>[] "):
-            raise ValueError(f"{tag!r} is not a tag. Give one such as '<think>' or '[THINK]'.")
+            raise InputError(f"{tag!r} is not a tag. Give one such as '<think>' or '[THINK]'.")
         layout = replace(self._layout, evidence=Evidence.CALLER)
         listed = next((fmt for fmt in known.FORMATS if fmt.open == tag), None)
         if tag == self.open_tag:

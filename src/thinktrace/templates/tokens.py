@@ -1,0 +1,104 @@
+"""Tokenise many texts in one call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from thinktrace.core.errors import InputError
+
+
+def rust_backend(tokenizer: Any) -> Any | None:
+    """The `tokenizers` object behind a fast tokenizer, set to encode texts as they are."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if not hasattr(backend, "encode_batch_fast") or backend is None:
+        return None
+    if backend.truncation or backend.padding:
+        # These are left over from the last call, and any plain call clears them.
+        tokenizer("", add_special_tokens=False)
+    return backend
+
+
+def count_tokens(tokenizer: Any, texts: Sequence[str], batch: int = 1024) -> list[int]:
+    backend = rust_backend(tokenizer)
+    if backend is None:
+        return [len(tokenizer.encode(text, add_special_tokens=False)) for text in texts]
+    return [
+        len(encoding)
+        for start in range(0, len(texts), batch)
+        for encoding in backend.encode_batch_fast(
+            texts[start : start + batch], add_special_tokens=False
+        )
+    ]
+
+
+class Encoder:
+    """Tokenises prompts, and completions as they follow a prompt.
+
+    The two are tokenised apart, so that no token spans both and a row begins with exactly the
+    tokens of its prompt.
+    """
+
+    def __init__(self, tokenizer: Any, sample_prompt: str) -> None:
+        self._tokenizer = tokenizer
+        if not getattr(tokenizer, "is_fast", True):
+            raise InputError("Masks need a fast tokenizer. Load it with use_fast=True.")
+        # SentencePiece adds a space at the start of a text, but not after one of these.
+        whole = self.ids([sample_prompt + "Hello"])[0]
+        anchors = ["", *getattr(tokenizer, "all_special_tokens", [])[:1], "\n"]
+        for anchor in [*anchors, ""]:
+            self._anchor, self._anchor_ids = anchor, self.ids([anchor])[0]
+            if self.ids([sample_prompt])[0] + self.completions(["Hello"], [0])[0][0] == whole:
+                break
+        self._tails: dict[tuple[Any, ...], int] = {}
+
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        if backend := rust_backend(self._tokenizer):
+            return [each.ids for each in backend.encode_batch_fast(texts, add_special_tokens=False)]
+        return [list(self._tokenizer.encode(text, add_special_tokens=False)) for text in texts]
+
+    def completions(self, texts: Sequence[str], cuts: Sequence[int]) -> list[tuple[list[int], int]]:
+        """The tokens of each text, and how many of them end at or before its cut."""
+        anchor, skip = self._anchor, len(self._anchor_ids)
+        found = self._cut([anchor + text for text in texts], [len(anchor) + cut for cut in cuts])
+        if not anchor:
+            return found
+        return [
+            (ids[skip:], max(0, before - skip))
+            if ids[:skip] == self._anchor_ids
+            else self._cut([text], [cut])[0]
+            for (ids, before), text, cut in zip(found, texts, cuts, strict=True)
+        ]
+
+    def _cut(self, texts: Sequence[str], cuts: Sequence[int]) -> list[tuple[list[int], int]]:
+        backend = rust_backend(self._tokenizer)
+        if backend is None:
+            return [self._cut_slowly(text, cut) for text, cut in zip(texts, cuts, strict=True)]
+        encodings = backend.encode_batch(texts, add_special_tokens=False)
+        return [self._cut_one(*each) for each in zip(encodings, texts, cuts, strict=True)]
+
+    def _cut_one(self, encoding: Any, text: str, cut: int) -> tuple[list[int], int]:
+        at = encoding.char_to_token(cut)
+        if at is None:  # some tokenizers leave spaces out of their offsets
+            return encoding.ids, sum(end <= cut for _, end in encoding.offsets)
+        if text[max(encoding.token_to_chars(at)[0], len(self._anchor)) : cut].strip():
+            # One token, such as `><`, holds the end of the closer and the start of the answer.
+            before, after = self.ids([text[:cut]])[0], self.completions([text[cut:]], [0])[0][0]
+            return before + after, len(before)
+        return encoding.ids, at
+
+    def _cut_slowly(self, text: str, cut: int) -> tuple[list[int], int]:
+        try:
+            encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        except NotImplementedError:
+            raise InputError("Masks need a fast tokenizer. Load it with use_fast=True.") from None
+        return list(encoded["input_ids"]), sum(end <= cut for _, end in encoded["offset_mapping"])
+
+    def tail_length(self, ids: list[int], tail: str) -> int:
+        """How many of the last tokens spell `tail`."""
+        key = (tail, *ids[-len(tail) :][-8:])
+        if key not in self._tails:
+            if len(self._tails) > 4096:
+                self._tails.clear()
+            sizes = range(1, min(len(ids), 4 * len(tail)) + 1)
+            spelled = (n for n in sizes if tail.strip() in self._tokenizer.decode(ids[-n:]))
+            self._tails[key] = next(spelled, 0)
+        return self._tails[key]

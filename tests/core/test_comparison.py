@@ -1,0 +1,74 @@
+import random
+from collections import Counter
+
+import pytest
+
+from thinktrace import ModelInfo, Verdict, compare, parse
+from thinktrace.core.intervals import paired_difference, rate, unpaired_difference
+
+VALID, EMPTY = parse(["<think>a</think>b", "<think></think>b"], model_info=ModelInfo(False))
+
+
+def test_collapse():
+    result = compare([VALID] * 20, [EMPTY] * 20, base_results=[0] * 20, tuned_results=[1] * 20)
+    assert result.verdict is Verdict.COLLAPSE
+    moved = {name: each.value for name, each in result.differences.items()}
+    assert (moved["vr"], moved["er"], moved["pass_at_1"]) == (-1, 1, 1)
+    assert (result.base.vr, result.tuned.vr) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "verdict"), [(0, "can't tell"), (1, "can't tell"), (24, "can't tell"), (60, "fine")]
+)
+def test_agreement_on_few_tasks_is_not_fine(tasks, verdict):
+    assert compare([VALID] * tasks, [VALID] * tasks).verdict == verdict
+
+
+def test_the_tolerance_decides():
+    base, tuned = [VALID] * 400, [VALID] * 360 + [EMPTY] * 40
+    verdicts = [compare(base, tuned, tolerance=t).verdict for t in (0.05, 0.1, 0.2)]
+    assert verdicts == ["collapse", "can't tell", "fine"]
+    with pytest.raises(ValueError, match="share"):
+        compare(base, tuned, tolerance=5)
+
+
+def test_a_base_that_never_reasons_is_no_evidence():
+    assert compare([EMPTY] * 200, [EMPTY] * 200).verdict is Verdict.CANT_TELL
+
+
+def test_mappings_pair_by_key():
+    base = {n: [VALID if n % 2 else EMPTY] * 2 for n in range(100)}
+    tuned = {**dict(reversed(base.items())), "other": [EMPTY]}
+    change = compare(base, tuned).differences["vr"]
+    assert (change.value, change.tasks) == (0, 100)
+    assert change.low > -0.03
+
+
+def test_what_cannot_be_paired_is_refused():
+    with pytest.raises(ValueError, match="by position"):
+        compare([VALID], [VALID, VALID])
+    with pytest.raises(ValueError, match="in common"):
+        compare({"a": VALID}, {"b": VALID})
+
+
+@pytest.mark.parametrize("kept", [1, 0.95, 0.6, 0.02])
+@pytest.mark.parametrize(("tasks", "samples"), [(12, 4), (24, 1), (100, 1), (60, 4)])
+@pytest.mark.parametrize("paired", [True, False])
+def test_intervals_cover(kept, tasks, samples, paired):
+    """The tuned model keeps the share `kept` of each task's chance of reasoning."""
+    rng, runs, covered = random.Random(0), 600, 0
+
+    def hits(chances, scale):
+        return [sum(rng.random() < p * scale for _ in range(samples)) for p in chances]
+
+    for _ in range(runs):
+        chances = [rng.betavariate(1.6, 0.4) for _ in range(2 * tasks)]
+        base = hits(chances[:tasks], 1)
+        tuned = hits(chances[:tasks] if paired else chances[tasks:], kept)
+        if paired:
+            changes = Counter((b - a) / samples for a, b in zip(base, tuned, strict=True))
+            found = paired_difference(changes.items())
+        else:
+            found = unpaired_difference(*(rate((h, samples, 1) for h in s) for s in (base, tuned)))
+        covered += found.low <= 0.8 * (kept - 1) <= found.high
+    assert covered / runs >= 0.92
