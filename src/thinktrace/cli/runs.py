@@ -1,0 +1,76 @@
+"""What `stats` and `compare` share: the options for reading a run, and the page."""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from thinktrace.cli import options as o
+from thinktrace.cli.progress import reading
+from thinktrace.data.changes import Change
+from thinktrace.data.grading import get_grader
+from thinktrace.data.output import whole_file
+from thinktrace.data.samples import Columns
+from thinktrace.data.summary import ReadOptions, Summary, summarise
+
+
+def _read_options(
+    *,
+    model: o.Model = None,
+    tag: o.Tag = None,
+    close: o.Close = None,
+    starts_inside: o.StartsInside = None,
+    anywhere: o.Anywhere = False,
+    column: o.Column = None,
+    id_column: o.IdColumn = None,
+    prompt_column: o.PromptColumn = None,
+    correct_column: o.CorrectColumn = None,
+    reference_column: o.ReferenceColumn = None,
+    grader: o.GraderName = None,
+    served_model: o.ServedModel = None,
+    skip_bad: o.SkipBad = False,
+    max_record_mb: o.MaxRecord = 64,
+) -> ReadOptions:
+    return ReadOptions(
+        info=o.chosen_format(model, tag, close),
+        starts_inside=starts_inside,
+        anywhere=anywhere,
+        columns=Columns(column, id_column, prompt_column, correct_column, reference_column),
+        grader=None if grader == "none" else get_grader(grader or "auto"),
+        regrade=grader is not None or reference_column is not None,
+        served_model=served_model,
+        skip_bad=skip_bad,
+        limit=max_record_mb * 2**20,
+    )
+
+
+def reads_runs(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags of `_read_options` in place of its `options` parameter."""
+    own = dict(inspect.signature(command).parameters)
+    del own["options"]
+    shared = inspect.signature(_read_options).parameters
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        options = _read_options(**{name: values.pop(name) for name in shared})
+        command(options=options, **values)
+
+    run.__signature__ = inspect.Signature([*own.values(), *shared.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = {name: each.annotation for name, each in {**own, **shared}.items()}
+    return run
+
+
+def read_run(paths: Sequence[str], options: ReadOptions) -> Summary:
+    with reading(paths) as on_read:
+        return summarise(paths, replace(options, on_read=on_read))
+
+
+def write_page(path: Path, base: Summary, changes: list[Change] | None = None) -> None:
+    from thinktrace.report.page import render_page
+
+    with whole_file(path) as temporary:
+        temporary.write_text(render_page(base, changes), encoding="utf-8")
+    print(f"Wrote {path}", file=sys.stderr)

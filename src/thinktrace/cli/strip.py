@@ -1,0 +1,86 @@
+"""`thinktrace strip`"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from thinktrace.cli import options as o
+from thinktrace.core import known
+from thinktrace.core.format import Format, Status
+from thinktrace.core.splitter import Splitter
+from thinktrace.data.inference import closing_format, could_lead, leading_format, with_usual_stops
+from thinktrace.data.output import whole_file
+from thinktrace.data.source import arriving_text
+
+
+def command(
+    file: Annotated[str, typer.Argument(help="One output. - is standard input.")] = "-",
+    model: o.Model = None,
+    tag: o.Tag = None,
+    close: o.Close = None,
+    starts_inside: o.StartsInside = None,
+    anywhere: o.Anywhere = False,
+    reasoning: Annotated[Path | None, typer.Option(help="Write the reasoning here.")] = None,
+) -> None:
+    """Print the answer of one output as it arrives, without the reasoning.
+
+    An output that doesn't begin with an opener is held until a marker or its end shows whether
+    it began inside a block. With --starts-outside, such an answer flows at once.
+    """
+    info = o.chosen_format(model, tag, close)
+    chunks = arriving_text(file)
+    if info is None:
+        fmt, chunks = _sniff(chunks, starts_inside)
+    else:
+        fmt = info.format
+        if starts_inside is None and info.prefixed:
+            starts_inside = True
+    splitter = Splitter(fmt, starts_inside, anywhere=anywhere)
+    with ExitStack() as stack:
+        kept = None
+        if reasoning:
+            kept = stack.enter_context(
+                stack.enter_context(whole_file(reasoning, [file])).open("wb")
+            )
+        begun, indent = False, ""
+        for thought, answer in _split(splitter, chunks):
+            if kept:
+                kept.write(thought.encode("utf-8", "surrogateescape"))
+            if not begun:
+                # Blank lines before the answer go; its first line keeps its indentation.
+                answer = indent + answer
+                blank = len(answer) - len(answer.lstrip())
+                answer = answer[answer.rfind("\n", 0, blank) + 1 :]
+                begun, indent = bool(answer.strip()), answer[-200:]
+            if begun and answer:
+                sys.stdout.buffer.write(answer.encode("utf-8", "surrogateescape"))
+                sys.stdout.buffer.flush()
+    if splitter.status is Status.TRUNCATED:
+        print("Warning: the output ended inside a block, which is left out.", file=sys.stderr)
+
+
+def _split(splitter: Splitter, chunks: Iterator[str]) -> Iterator[tuple[str, str]]:
+    yield from map(splitter.feed, chunks)
+    yield splitter.finish()
+
+
+def _sniff(chunks: Iterator[str], starts_inside: bool | None) -> tuple[Format, Iterator[str]]:
+    """Read no further than the splitter would hold back anyway."""
+    seen: list[str] = []
+    head = recent = ""
+    fmt = None
+    for chunk in chunks:
+        seen.append(chunk)
+        head, recent = (head + chunk).lstrip()[:64], recent[-64:] + chunk
+        if fmt := leading_format(head):
+            break
+        if not could_lead(head) and (
+            starts_inside is False or (fmt := closing_format(recent)) or known.THINK.open in recent
+        ):
+            break
+    return with_usual_stops(fmt or known.THINK), chain(seen, chunks)

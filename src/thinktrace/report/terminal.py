@@ -1,0 +1,154 @@
+"""Reports for a terminal."""
+
+import re
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from thinktrace.core.comparison import Verdict
+from thinktrace.core.model import Evidence, ModelInfo, Switches, layout_of
+from thinktrace.core.tally import STATUS_METRICS
+from thinktrace.data.changes import Change
+from thinktrace.data.summary import Summary
+from thinktrace.report import wording
+from thinktrace.report.figures import worst
+
+_COLOURS = {"vr": "green", "er": "red", "tr": "yellow", "mr": "magenta"}
+_VERDICTS = {Verdict.FINE: "green", Verdict.COLLAPSE: "red", Verdict.CANT_TELL: "yellow"}
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_BAR_WIDTH = 20
+
+
+def plain(text: str, style: str = "") -> Text:
+    """A user's text, with no markup and no control character left to act on the terminal."""
+    return Text(_CONTROL.sub(lambda char: ascii(char[0])[1:-1], text), style)
+
+
+def output_console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+
+
+def say(console: Console, text: str, style: str = "") -> None:
+    console.print(plain(text, style), soft_wrap=True)
+
+
+def new_table(*columns: str, left: int = 1) -> Table:
+    """The first `left` columns hold names, and the others numbers."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for at, column in enumerate(columns):
+        table.add_column(plain(column), justify="left" if at < left else "right", overflow="fold")
+    return table
+
+
+def print_stats(run: Summary, console: Console | None = None) -> None:
+    console = console or output_console()
+    say(console, f"{run.name}: {wording.size(run)}\n", "bold")
+    table = new_table("", "", "", "rate", "95% interval", "count", left=3)
+    hits = {name: getattr(run.counts, status) for status, name in STATUS_METRICS.items()}
+    hits |= {"pass_at_1": run.counts.correct, "rpass_at_1": run.counts.valid_correct}
+    block = "#" if console.options.ascii_only else "█"
+    for name, (short, meaning) in wording.LABELS.items():
+        if rate := run.rates.get(name):
+            bar = Text(block * round(rate.value * _BAR_WIDTH), _COLOURS.get(name, "blue"))
+            cells = wording.percent(rate), wording.interval(rate), f"{hits[name]:,}"
+            table.add_row(Text(short, "bold"), meaning, bar, *cells)
+    console.print(table, "")
+    if run.lengths:
+        median, longest = run.length_quantile(0.5), run.length_quantile(1)
+        say(console, f"Valid traces: median {median:,} words, longest {longest:,}.", "dim")
+    _print_remarks(console, "", wording.notes(run), wording.warnings(run))
+
+
+def print_comparison(base: Summary, changes: list[Change]) -> None:
+    console = output_console()
+    runs = [base, *(change.run for change in changes)]
+    names = wording.short_names(runs)
+    if len(changes) == 1:
+        console.print(_pair_table(base, changes[0], names), "")
+    else:
+        console.print(_curve_table(base, changes, names), "")
+    pairing = [[], *map(wording.pairing_notes, changes)]
+    for name, run, more in zip(names, runs, pairing, strict=True):
+        notes = [" ".join([f"{wording.size(run)}.", *wording.notes(run), *more])]
+        _print_remarks(console, f"{name}: ", notes, wording.warnings(run))
+    gravest = worst(changes)
+    where = f" at {names[changes.index(gravest) + 1]}" if len(changes) > 1 else ""
+    heading = gravest.verdict.upper() + (where if gravest.verdict is not Verdict.FINE else "")
+    say(console, f"\n{heading}: {gravest.reason}", f"bold {_VERDICTS[gravest.verdict]}")
+
+
+def _pair_table(base: Summary, change: Change, names: list[str]) -> Table:
+    table = new_table("", "", *names, "change", "95% interval", left=2)
+    for name, (short, meaning) in wording.LABELS.items():
+        rates = base.rates.get(name), change.run.rates.get(name)
+        if any(rates):
+            moved = change.differences.get(name)
+            cells = *map(wording.percent, rates), wording.points(moved)
+            table.add_row(Text(short, "bold"), meaning, *cells, wording.points_interval(moved))
+    return table
+
+
+def _curve_table(base: Summary, changes: list[Change], names: list[str]) -> Table:
+    graded = any("pass_at_1" in run.rates for run in [base, *(c.run for c in changes)])
+    shown = [*_COLOURS, *["pass_at_1"] * graded]
+    table = new_table("run", *(wording.LABELS[name][0] for name in shown), "VR change", "verdict")
+    table.add_row(plain(names[0]), *(wording.percent(base.rates.get(name)) for name in shown))
+    for name, change in zip(names[1:], changes, strict=True):
+        table.add_row(
+            plain(name),
+            *(wording.percent(change.run.rates.get(each)) for each in shown),
+            wording.points_interval(change.differences["vr"]),
+            Text(change.verdict, _VERDICTS[change.verdict]),
+        )
+    return table
+
+
+def _print_remarks(console: Console, lead: str, notes: list[str], warnings: list[str]) -> None:
+    for note in notes:
+        say(console, lead + note, "dim")
+    for warning in warnings:
+        say(console, f"Warning: {lead}{warning}", "yellow")
+
+
+def print_format(model: str, info: ModelInfo) -> None:
+    console, layout = output_console(), layout_of(info)
+    if not info.detected:
+        say(console, f"{model}: no reasoning format found", "bold")
+        say(console, "Its template shows no think block. <think> is assumed for parsing.")
+        return
+    say(console, f"{model}: reasoning format found (from the {layout.evidence})", "bold")
+    default = "off" if layout.on else "on"
+    facts = {
+        "Opens with": info.open_tag,
+        "Closes with": info.close_tag,
+        "Answer header": info.format.answer_open,
+        "Turn ends with": " ".join(info.format.stop),
+        "Prompt opens the block": "yes"
+        if info.prefixed
+        else "when thinking is on"
+        if layout.prefixed_when_on
+        else "no",
+        "Reasoning field": next(iter(layout.fields), "none"),
+        "Thinking switch": f"{_keywords(layout.on or layout.off or ())} turns it "
+        f"{'on' if layout.on else 'off'} ({default} by default)"
+        if layout.switch
+        else "none",
+        "Last turn's reasoning": "dropped" if info.strips_think_tags else "kept",
+        "Earlier reasoning": "dropped" if info.strips_history_think_tags else "kept",
+    }
+    for label, fact in facts.items():
+        if fact:
+            say(console, f"  {label:<24}{fact}")
+    if layout.evidence is Evidence.VOCABULARY:
+        say(
+            console,
+            "Only the vocabulary has these markers, as it does in some models that don't reason. "
+            "No block is added to training data unless you name the tag.",
+            "yellow",
+        )
+
+
+def _keywords(switches: Switches) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in switches)

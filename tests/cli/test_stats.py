@@ -1,0 +1,214 @@
+import gzip
+import json
+
+import pytest
+from fixtures import TEMPLATES, write_jsonl
+
+from thinktrace.core.known import FORMATS
+
+VALID, EMPTY, CUT = "<think>Add them.</think>4", "<think>\n\n</think>5", "<think>Add"
+
+
+@pytest.fixture
+def stats(cli, tmp_path):
+    def run(rows, *options):
+        rows = [{"response": row} if isinstance(row, str) else row for row in rows]
+        outcome = cli("stats", write_jsonl(tmp_path / "run.jsonl", rows), "--json", *options)
+        assert outcome.code == 0, outcome.err
+        return json.loads(outcome.out)
+
+    return run
+
+
+def statuses(found):
+    return {status: number for status, number in found["counts"].items() if number}
+
+
+def reply(*messages, finish="stop", **more):
+    choices = [{"index": 0, "message": m, "finish_reason": finish} for m in messages]
+    return {"id": "chatcmpl-1", "object": "chat.completion", "choices": choices, **more}
+
+
+def test_lines_with_one_id_are_one_task(stats):
+    rows = [(1, VALID, True), (2, VALID, "FALSE"), (2.0, EMPTY, 1), ("2", CUT, 0), (2, "4", "yes")]
+    found = stats([{"id": i, "response": r, "correct": c} for i, r, c in rows])
+    assert (found["total"], found["tasks"]) == (5, 2)
+    rates = [found[name] for name in ("vr", "er", "tr", "mr", "pass_at_1", "rpass_at_1")]
+    assert rates == [0.625, 0.125, 0.125, 0.125, 0.75, 0.5]
+    assert found["intervals"]["vr"][0] < 0.625 < found["intervals"]["vr"][1]
+
+
+def test_shards_a_folder_and_standard_input(cli, tmp_path):
+    shards = [write_jsonl(tmp_path / f"{n}.jsonl", [{"id": 1, "response": VALID}]) for n in (1, 2)]
+    piped = gzip.compress(shards[0].read_bytes() * 2)
+    for arguments in (shards, [tmp_path], ["-"], []):
+        found = json.loads(cli("stats", *arguments, "--json", stdin=piped).out)
+        assert (found["total"], found["tasks"], found["pass_at_1"]) == (2, 1, None)
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ({"Model Output": VALID, "answer": "4"}, {"valid": 1}),
+        (
+            {"outputs": [{"text": VALID}, {"text": CUT}], "correct": [1, 0]},
+            {"valid": 1, "truncated": 1},
+        ),
+        ({"response": None}, {"missing": 1}),
+        ({"response": "4", "reasoning": "Add."}, {"valid": 1}),
+        ({"response": "Add.</think>4", "reasoning": "Add."}, {"valid": 1}),
+        (
+            {
+                "messages": [
+                    {"role": "user", "content": "?"},
+                    {"role": "assistant", "content": EMPTY},
+                ]
+            },
+            {"empty": 1},
+        ),
+        ({"choices": ["A", "B"], "prediction": VALID}, {"valid": 1}),
+        (reply({"content": VALID}, {"content": "4"}), {"valid": 1, "missing": 1}),
+        (reply({"content": "4", "reasoning_content": None, "reasoning": "Add."}), {"valid": 1}),
+        (reply({"content": "4", "reasoning_content": "\n\n"}), {"empty": 1}),
+        (reply({"content": None, "reasoning": "Add"}, finish="length"), {"truncated": 1}),
+        (reply({"content": None, "reasoning": "Call.", "tool_calls": [{}]}), {"valid": 1}),
+        (
+            reply({"content": "4", "reasoning_details": [{"type": "reasoning.text", "text": "A"}]}),
+            {"valid": 1},
+        ),
+        ({"choices": [{"index": 0, "text": CUT, "finish_reason": "length"}]}, {"truncated": 1}),
+        (
+            {
+                "custom_id": "a",
+                "error": None,
+                "response": {"status_code": 200, "body": reply({"content": VALID})},
+            },
+            {"valid": 1},
+        ),
+        ({"message": {"role": "assistant", "content": "4", "thinking": "Add."}}, {"valid": 1}),
+        (
+            {
+                "object": "response",
+                "status": "completed",
+                "output": [
+                    {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Add."}]},
+                    {"type": "message", "content": [{"type": "output_text", "text": "4"}]},
+                ],
+            },
+            {"valid": 1},
+        ),
+    ],
+)
+def test_layouts(stats, row, expected):
+    found = stats([row])
+    assert statuses(found) == expected
+    assert found["answers_with_marker"] == 0
+
+
+def test_hidden_reasoning_is_valid_and_reported(stats):
+    usage = {"completion_tokens_details": {"reasoning_tokens": 80}}
+    found = stats([reply({"content": "4"}, usage=usage), reply({"content": "4"})])
+    assert (statuses(found), found["hidden"], found["tasks"]) == ({"valid": 1, "missing": 1}, 1, 2)
+
+
+def test_failed_requests_are_not_missing_reasoning(stats):
+    failed = {"custom_id": "b", "response": {"status_code": 429, "body": {"error": {}}}}
+    found = stats([VALID, failed, {"custom_id": "c", "response": None, "error": {"message": "x"}}])
+    assert (found["total"], found["errors"], found["vr"]) == (1, 2, 1)
+
+
+def test_a_harness_log_counts_each_document_once(stats):
+    rows = [
+        {
+            "doc_id": doc,
+            "arguments": {
+                "gen_args_0": {"arg_0": "Q<|im_start|>assistant\n<think>\n", "arg_1": {}}
+            },
+            "resps": [[text]],
+            "filter": name,
+            "exact_match": float(doc == 0),
+        }
+        for name in ("strict-match", "flexible-extract")
+        for doc, text in enumerate(["Add.</think>4", "Add"])
+    ]
+    found = stats(rows)
+    assert (statuses(found), found["pass_at_1"]) == ({"valid": 1, "truncated": 1}, 0.5)
+
+
+def test_named_columns(stats):
+    rows = [{"x": {"said": [text]}, "key": 1, "ok": True} for text in (VALID, EMPTY)]
+    found = stats(rows, "--column", "x.said.0", "--id-column", "key", "--correct-column", "ok")
+    assert (found["vr"], found["tasks"], found["pass_at_1"]) == (0.5, 1, 1)
+
+
+def test_grading_sees_the_answer_only(stats):
+    rows = [
+        {"response": text, "reference": "4"} for text in (VALID, "<think>4</think>5", "<think>4")
+    ]
+    assert stats(rows)["pass_at_1"] == pytest.approx(1 / 3)
+    assert stats(rows, "--grader", "none")["pass_at_1"] is None
+    given = [{"response": VALID, "answer": "4", "correct": False}]
+    assert (stats(given)["pass_at_1"], stats(given, "--grader", "number")["pass_at_1"]) == (0, 1)
+
+
+@pytest.mark.parametrize("fmt", FORMATS, ids=lambda fmt: fmt.open)
+def test_markers_are_inferred(stats, fmt):
+    found = stats(["4", f"{fmt.open}Add.{fmt.close}{fmt.answer_open or ''}4", f"{fmt.open}Add"])
+    assert statuses(found) == {"valid": 1, "truncated": 1, "missing": 1}
+    assert fmt.open in found["notes"][0]
+
+
+def test_markers_are_inferred_however_late_they_show(stats):
+    assert stats(["4"] * 4100 + ["<my_thinking>a</my_thinking>4"])["counts"]["valid"] == 1
+
+
+def test_a_prefixed_run_is_inferred_and_can_be_overruled(stats):
+    rows = ["Add.\n</think>\n4", "Add and"]
+    assert statuses(stats(rows)) == {"valid": 1, "truncated": 1}
+    assert "prompts open the block" in stats(rows)["notes"][1]
+    outside = stats(rows, "--starts-outside")
+    assert (statuses(outside), outside["answers_with_marker"]) == ({"missing": 2}, 1)
+
+
+def test_a_model_or_tags_name_the_format(stats):
+    assert statuses(stats(["Add"], "--model", TEMPLATES / "deepseekv3.jinja")) == {"truncated": 1}
+    assert stats(["((a))b"], "--tag", "((", "--close", "))")["vr"] == 1
+
+
+def test_a_damaged_line(cli, tmp_path):
+    path = tmp_path / "run.jsonl"
+    path.write_text(f'{json.dumps({"response": VALID})}\n{{"response": "a\n{{"other": 1}}\n')
+    refused = cli("stats", path)
+    assert (refused.code, refused.out) == (2, "")
+    assert f"{path}, line 2" in refused.err
+    assert "--skip-bad" in refused.err
+    assert "Skipped 2 bad records" in cli("stats", path, "--skip-bad").out
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        ("", [], "holds no samples"),
+        ('{"colour": 1}', [], "--column"),
+        ('{"response": "a"}', ["--column", "x"], "no column 'x'"),
+        ('{"response": "a", "correct": 0.5}', [], "line 1: correct is '0.5'"),
+        ('{"doc_id": 0, "resps": [[["-1.2", "False"]]]}', [], "log-likelihoods"),
+        ('{"response": "a"}', ["--html", "run.jsonl"], "also an input"),
+        ('{"response": "a"}', ["--model", "./none"], "no such file"),
+        ('{"response": "a"}', ["missing.jsonl"], "missing.jsonl: No such file"),
+    ],
+)
+def test_bad_input(cli, tmp_path, monkeypatch, text, options, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run.jsonl").write_text(text)
+    outcome = cli("stats", "run.jsonl", *options)
+    assert outcome.code == 2
+    assert cause in outcome.err
+    assert (tmp_path / "run.jsonl").read_text() == text
+
+
+def test_a_users_text_cannot_act_on_the_terminal(cli, tmp_path):
+    rows = [{"response": VALID}, {"response": "", "error": "\x1b[2J[bold]"}]
+    out = cli("stats", write_jsonl(tmp_path / "[red].jsonl", rows)).out
+    assert "[red].jsonl" in out
+    assert "\\x1b[2J[bold]" in out
