@@ -27,6 +27,19 @@ if TYPE_CHECKING:
     from thinktrace.core.strip import strip_think as strip_think
     from thinktrace.core.strip import strip_think_prefill as strip_think_prefill
     from thinktrace.core.truncation import Truncation as Truncation
+    from thinktrace.data.audit import AuditReport as AuditReport
+    from thinktrace.data.audit import audit as audit
+    from thinktrace.data.masking import MaskType as MaskType
+    from thinktrace.data.masking import apply_mask as apply_mask
+    from thinktrace.data.teacher import build_prompts as build_prompts
+    from thinktrace.data.teacher import extract_distilled_reasoning as extract_distilled_reasoning
+    from thinktrace.data.teacher import to_conversations as to_conversations
+    from thinktrace.data.teacher import update_records as update_records
+    from thinktrace.templates.chat import apply_chat_template as apply_chat_template
+    from thinktrace.templates.chat import apply_chat_templates as apply_chat_templates
+    from thinktrace.templates.detection import detect_model as detect_model
+    from thinktrace.templates.detection import get_model_info as get_model_info
+    from thinktrace.templates.parsing import parse as parse
 
 _HOMES = {
     "Comparison": "core.comparison",
@@ -48,6 +61,19 @@ _HOMES = {
     "strip_think": "core.strip",
     "strip_think_prefill": "core.strip",
     "Truncation": "core.truncation",
+    "AuditReport": "data.audit",
+    "audit": "data.audit",
+    "MaskType": "data.masking",
+    "apply_mask": "data.masking",
+    "build_prompts": "data.teacher",
+    "extract_distilled_reasoning": "data.teacher",
+    "to_conversations": "data.teacher",
+    "update_records": "data.teacher",
+    "apply_chat_template": "templates.chat",
+    "apply_chat_templates": "templates.chat",
+    "detect_model": "templates.detection",
+    "get_model_info": "templates.detection",
+    "parse": "templates.parsing",
 }
 
 __all__ = list(_HOMES)

@@ -1,0 +1,43 @@
+"""`thinktrace audit`"""
+
+from typing import Annotated
+
+import typer
+
+from thinktrace.cli import options as o
+from thinktrace.cli import training_input as t
+from thinktrace.data.audit import Auditor
+from thinktrace.data.source import Skipped, display_name
+from thinktrace.report.training_data import audit_json, print_audit
+from thinktrace.templates.loading import load_tokenizer
+
+
+def command(
+    data: t.Data,
+    model: Annotated[str, typer.Option(help=o.MODEL_HELP)],
+    max_length: Annotated[
+        int | None, typer.Option(min=1, help="Cut rows at this many tokens, as the trainer will.")
+    ] = None,
+    switch: o.Switch = None,
+    chat_template: t.ChatTemplate = None,
+    tag: o.Tag = None,
+    skip_bad: o.SkipBad = False,
+    max_record_mb: o.MaxRecord = 64,
+    as_json: o.AsJson = False,
+) -> None:
+    """Say whether training on this data will teach the model to stop thinking. Exits 1 on a risk.
+
+    Raw data is judged as plain fine-tuning would train it, and tokenised data by its labels.
+    """
+    switches, skipped = o.switches(switch), Skipped(skip_bad)
+    auditor = Auditor(
+        t.renderer_for(load_tokenizer(model), chat_template, tag), switches, max_length
+    )
+    report = auditor.run(t.training_rows(data, skipped, max_record_mb), skipped.add)
+    t.warn_of(skipped)
+    if as_json:
+        o.print_json(audit_json(report, skipped.count))
+    else:
+        print_audit(report, ", ".join(map(display_name, data)))
+    if report.risky:
+        raise typer.Exit(1)

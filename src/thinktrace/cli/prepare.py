@@ -1,0 +1,73 @@
+"""`thinktrace prepare`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from thinktrace.cli import options as o
+from thinktrace.cli import training_input as t
+from thinktrace.core.errors import InputError
+from thinktrace.data.examples import Builder, Recipe, Role
+from thinktrace.data.output import check_output, whole_file
+from thinktrace.data.prepared import writer_for
+from thinktrace.data.rows import files_in
+from thinktrace.data.source import Skipped
+from thinktrace.report.training_data import prepared_json, print_prepared
+from thinktrace.templates.loading import load_encoder
+
+_TRAINED = {
+    "traces": {Role.TRACE, Role.RESPONSE},
+    "answers": {Role.RESPONSE},
+    "blocks": {Role.EMPTY_BLOCK, Role.TRACE, Role.RESPONSE},
+}
+
+
+def command(
+    data: t.Data,
+    model: Annotated[str, typer.Option(help="A hub name or a model folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .parquet or .jsonl file.")],
+    train: Annotated[
+        Literal["traces", "answers", "blocks"],
+        typer.Option(help="Answers and real traces, answers only, or also empty blocks."),
+    ] = "traces",
+    turns: Annotated[
+        Literal["all", "last"], typer.Option(help="Which assistant turns to train.")
+    ] = "all",
+    max_length: Annotated[int, typer.Option(min=1, help="The longest row, in tokens.")] = 32768,
+    overlong: Annotated[
+        Literal["drop", "truncate", "error"], typer.Option(help="What to do with longer rows.")
+    ] = "drop",
+    empty_answers: Annotated[
+        Literal["drop", "keep", "error"], typer.Option(help="What to do with empty answers.")
+    ] = "drop",
+    switch: o.Switch = None,
+    chat_template: t.ChatTemplate = None,
+    tag: o.Tag = None,
+    skip_bad: o.SkipBad = False,
+    max_record_mb: o.MaxRecord = 64,
+    as_json: o.AsJson = False,
+) -> None:
+    """Write a tokenised, masked training set that Trainer and SFTTrainer take as it is."""
+    write, skipped = writer_for(output), Skipped(skip_bad)
+    check_output(output, [file for path in data for file in files_in(Path(path))])
+    recipe = Recipe(
+        frozenset(_TRAINED[train]),
+        all_turns=turns == "all",
+        max_length=max_length,
+        overlong=overlong,
+        empty_answers=empty_answers,
+        options=o.switches(switch),
+    )
+    builder = Builder(t.renderer_for(load_encoder(model), chat_template, tag), recipe)
+    with whole_file(output) as temporary:
+        rows = t.training_rows(data, skipped, max_record_mb)
+        write(temporary, builder.batches(rows, skipped.add), recipe.trained)
+        if not builder.rows:
+            causes = "; ".join([*builder.remarks(), *[str(skipped)] * bool(skipped.count)])
+            raise InputError(f"No row is left to write: {causes or 'no turn is a target'}.")
+    t.warn_of(skipped)
+    if as_json:
+        o.print_json(prepared_json(builder, skipped.count))
+    else:
+        print_prepared(builder, str(output))

@@ -1,0 +1,181 @@
+"""What one training row teaches about reasoning, read from its text and its loss mask."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from thinktrace.core.model import Evidence
+from thinktrace.templates.rendering import Renderer
+
+
+class Finding(StrEnum):
+    """A row can have several."""
+
+    REASONING = "reasoning"
+    MASKED = "masked"
+    THINKING_OFF = "thinking_off"
+    EMPTY_BLOCK = "empty_block"
+    SKIPS_BLOCK = "skips_block"
+    TRACE_DROPPED = "trace_dropped"
+    PROMPT_MISMATCH = "prompt_mismatch"
+    NO_STOP = "no_stop"
+    NOTHING_TO_TRAIN = "nothing_to_train"
+    CUT_IN_BLOCK = "cut_in_block"
+
+
+HARMLESS = frozenset({Finding.REASONING, Finding.MASKED, Finding.THINKING_OFF})
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """`loss` has a byte per character of `text`: 1 where it is trained."""
+
+    text: str
+    loss: bytes
+
+    def trains(self, start: int, end: int) -> bool:
+        return self.loss.find(1, max(0, start), max(0, end)) >= 0
+
+
+@dataclass(frozen=True)
+class _Turn:
+    start: int
+    end: int
+    stop: int | None
+    block: re.Match[str] | None
+    headed: bool
+
+
+class Inspector:
+    """`options` are the template's keywords at inference."""
+
+    def __init__(self, renderer: Renderer, options: dict[str, Any]) -> None:
+        info, layout, blocks = renderer.info, renderer.layout, renderer.blocks
+        self.reasons = info.detected and layout.evidence is not Evidence.VOCABULARY
+        self._header, self._opener = layout.header.strip(), info.open_tag
+        question = [{"role": "user", "content": "?"}]
+        # A trainer that adds special tokens to rendered text gives the row a second start token.
+        doubled = (renderer.template.token("bos_token") or "") * 2
+        self._doubled = (
+            "" if renderer.plain(question, True, options).startswith(doubled) else doubled
+        )
+        opener, closer = re.escape(info.open_tag), re.escape(info.close_tag)
+        self._block = re.compile(
+            rf"\s*(?:(?P<open>{opener})(?P<inside>.*?)(?:(?P<close>{closer})(?!(?<=`{closer})`)|\Z)"
+            rf"|(?P<bare>{closer}))",
+            re.DOTALL,
+        )
+        self._stop = re.compile("|".join(map(re.escape, info.format.stop)) or "(?!)")
+        states: list[dict[str, Any]] = [{**dict(layout.on), **options}]
+        states += [] if layout.off is None else [dict(layout.off)]
+        # How a prompt may end: a row has to go on from one of these.
+        self._endings = [
+            blocks.supplied(renderer.plain(question, True, s)).lstrip() for s in states
+        ]
+
+    def inspect(
+        self, row: Labelled, every_turn: bool, thinking_off: bool
+    ) -> tuple[set[Finding], int]:
+        """The findings, and where the turn that shows them best begins.
+
+        Where the prompt is in the loss, its earlier turns count only with `every_turn`.
+        """
+        if not row.trains(0, len(row.text)):
+            turns = self._turns(row, False)
+            cut = bool(turns) and self._is_cut(turns[-1])
+            return {Finding.NOTHING_TO_TRAIN, *[Finding.CUT_IN_BLOCK] * cut}, len(row.text)
+        first = row.text.find(self._header)
+        whole = row.trains(0, first - 2)
+        turns = self._turns(row, whole)
+        if whole and not every_turn:
+            turns = turns[-1:]
+        trained = [t for t in turns if row.trains(t.start, t.end) or self._is_cut(t)]
+        if not trained:
+            lacking = Finding.NOTHING_TO_TRAIN if turns else Finding.PROMPT_MISMATCH
+            return {lacking}, row.loss.rfind(1)
+        found: set[Finding] = set()
+        shown = trained[-1].start
+        for turn in trained:
+            own = self._judge(row, turn, thinking_off)
+            shown = turn.start if own - HARMLESS else shown
+            found |= own
+        last = trained[-1]
+        if not self._is_cut(last) and (
+            last.stop is None or not row.trains(last.stop, last.stop + 1)
+        ):
+            found.add(Finding.NO_STOP)
+        if self._doubled and row.text.replace(" ", "", 2).startswith(self._doubled):
+            found.add(Finding.PROMPT_MISMATCH)
+        return found, shown
+
+    @staticmethod
+    def _is_cut(turn: _Turn) -> bool:
+        return bool(turn.block and turn.block["open"] and not turn.block["close"])
+
+    def _judge(self, row: Labelled, turn: _Turn, thinking_off: bool) -> set[Finding]:
+        if not self.reasons:
+            return set()
+        begun = row.text[turn.start : turn.start + 200].lstrip()
+        fits = not turn.headed or any(begun.startswith(ending) for ending in self._endings)
+        found = set() if fits else {Finding.PROMPT_MISMATCH}
+        block = turn.block
+        if self._is_cut(turn):
+            return found | {Finding.CUT_IN_BLOCK}
+        if block and block["open"] and block["inside"].strip():
+            trains = row.trains(*block.span("inside"))
+            return found | {Finding.REASONING if trains else Finding.MASKED}
+        if thinking_off:
+            return found | {Finding.THINKING_OFF}
+        if block and block["open"]:
+            # The last character may share a token with the answer.
+            trains = row.trains(block.end("open"), block.end() - 1)
+            return found | {Finding.EMPTY_BLOCK if trains else Finding.MASKED}
+        at = block.start("bare") if block else turn.start + _indent(row.text, turn.start)
+        return found | {Finding.SKIPS_BLOCK if row.trains(at, at + 1) else Finding.MASKED}
+
+    def _turns(self, row: Labelled, whole: bool) -> list[_Turn]:
+        text, header = row.text, self._header
+        turns: list[_Turn] = []
+        at = text.find(header) if header else -1
+        while at >= 0:
+            turns.append(self._turn(text, at + len(header), headed=True))
+            while True:
+                at = text.find(header, turns[-1].end)
+                start = self._unheaded(row, turns[-1].end, at if at >= 0 else len(text), whole)
+                if start is None:
+                    break
+                turns.append(self._turn(text, start, headed=False))
+        return turns
+
+    def _turn(self, text: str, start: int, headed: bool) -> _Turn:
+        block = self._block.match(text, start) if self.reasons else None
+        end = block.end() if block else start
+        # In some formats a turn is several messages, each with the header again.
+        while True:
+            end += _indent(text, end)
+            end += len(self._header) * text.startswith(self._header, end)
+            limit = text.find(self._header, end)
+            limit = limit if limit >= 0 else len(text)
+            found = self._stop.search(text, end, limit)
+            stop, end = (found.start(), found.end()) if found else (None, limit)
+            while more := self._stop.match(text, end):
+                end = more.end()
+            if not found or not text.startswith(self._header, end):
+                return _Turn(start, end, stop, block, headed)
+
+    def _unheaded(self, row: Labelled, start: int, end: int, whole: bool) -> int | None:
+        """Where a turn begins that has no header, as after a tool's result in some templates."""
+        text = row.text
+        trained = end if whole else row.loss.find(1, start + _indent(text, start), end - 2)
+        if trained < 0 or (not whole and not text[start:trained].strip()):
+            return None
+        opener = text.rfind(self._opener, start, trained + len(self._opener) * (not whole))
+        if opener > start and text[opener - 1] in ">]" and (not whole or end == len(text)):
+            return opener
+        return None if whole else trained
+
+
+def _indent(text: str, at: int) -> int:
+    ahead = text[at : at + 64]
+    return len(ahead) - len(ahead.lstrip())

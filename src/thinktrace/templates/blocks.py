@@ -1,0 +1,81 @@
+"""Write a think block in a model's own markers and whitespace, and find the template's own."""
+
+import re
+from functools import cached_property
+
+from thinktrace.core.format import split_answer_header
+from thinktrace.core.model import ModelInfo, layout_of
+
+
+class Blocks:
+    def __init__(self, info: ModelInfo) -> None:
+        self.format, self._layout = info.format, layout_of(info)
+        fmt, spacing = self.format, self._layout.spacing
+        self.opening = spacing.before_open + fmt.open + spacing.after_open
+        header = fmt.answer_open + spacing.before_answer if fmt.answer_open else ""
+        # What lies between the closer and an answer.
+        self.gap = spacing.after_close + header
+        self.closing = spacing.before_close + fmt.close
+        self.empty = spacing.before_open + fmt.open + spacing.empty + fmt.close
+        self.bare_header = split_answer_header(fmt)[1]
+
+    def block(self, reasoning: str) -> str:
+        """A block, up to and with its closer."""
+        return self.opening + reasoning + self.closing if reasoning.strip() else self.empty
+
+    def after(self, supplied: str, reasoning: str) -> str:
+        """The rest of a block whose opening the prompt has `supplied`, if any."""
+        block = self.block(reasoning)
+        if not supplied:
+            return block
+        inside = block.partition(self.format.open)[2]
+        written = supplied.partition(self.format.open)[2]
+        if inside.startswith(written):
+            return inside[len(written) :]
+        return inside.lstrip() if written else inside
+
+    @cached_property
+    def _stub(self) -> str:
+        """An opener, a closer or an empty block, in the template's markers or the caller's."""
+        formats = dict.fromkeys(filter(None, (self.format, self._layout.markers)))
+        before = re.escape(self._layout.spacing.before_open)
+        opener = "|".join(re.escape(each.open) for each in formats)
+        # A closer that also ends other messages (Harmony's) is no block by itself.
+        closer = "|".join(re.escape(each.close) for each in formats)
+        bare = "" if self.format.answer_open else rf"|(?:{closer})\s*"
+        return rf"(?:{before})?(?:{opener})\s*(?:(?:{closer})\s*)?{bare}"
+
+    @cached_property
+    def _at_end(self) -> re.Pattern[str]:
+        return re.compile(rf"(?:{self._stub})\Z")
+
+    def supplied(self, prompt: str) -> str:
+        """The opener, or the empty block, that ends a generation prompt; often ""."""
+        found = self._at_end.search(prompt, max(0, len(prompt) - 160))
+        return found[0] if found else ""
+
+    def is_open(self, supplied: str) -> bool:
+        return supplied.rstrip().endswith(self.format.open)
+
+    def is_closed(self, supplied: str) -> bool:
+        return supplied.rstrip().endswith(self.format.close)
+
+    def before_answer(self, text: str) -> str:
+        """What a template put between the turn's header and its answer, at the end of `text`."""
+        header = ""
+        for candidate in (self.format.answer_open, self.bare_header):
+            if candidate and text.rstrip().endswith(candidate):
+                header = text[text.rindex(candidate) :]
+                if self.supplied(text.removesuffix(header)):
+                    break
+        rest = text[: len(text) - len(header)]
+        stub = self.supplied(rest)
+        if header and not stub and rest.endswith(self._layout.spacing.before_open):
+            stub = self._layout.spacing.before_open
+        return stub + header
+
+    def leading(self, text: str) -> str:
+        """The opener, closer or empty block that a template put at the start of a turn."""
+        found = re.match(self._stub, text)
+        # Harmony opens a block of its own for the text beside a tool call.
+        return found[0] if found and not (self.bare_header and self.is_open(found[0])) else ""

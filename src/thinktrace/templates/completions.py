@@ -1,0 +1,227 @@
+"""The text of one training turn: the prompt that inference sends, then what the model writes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any
+
+from thinktrace.core.errors import InputError
+from thinktrace.core.model import Evidence
+from thinktrace.templates.markers import with_reasoning
+from thinktrace.templates.messages import Turn
+from thinktrace.templates.rendering import Renderer, mark, marked, unmarked
+from thinktrace.templates.sentinels import edges
+from thinktrace.templates.stops import Stops
+from thinktrace.templates.template import RenderError
+
+# A template that passes this through unchanged is taken to pass any text through.
+_AWKWARD = " \"q\" 'r' <b> & {c} \\n\r\n\n\n\t é  /think "
+_THOUGHT, _ANSWER = mark("t") + _AWKWARD + mark("u"), mark("v") + _AWKWARD + mark("w")
+_MAX_PATTERNS = 512
+
+
+class Caveat(StrEnum):
+    """What a turn lost or lacks."""
+
+    MISMATCH = "mismatch"
+    NO_STOP = "no_stop"
+    TRACE_DROPPED = "trace_dropped"
+    TEXT_DROPPED = "text_dropped"
+
+
+@dataclass(frozen=True, slots=True)
+class TurnText:
+    """`supplied` is the end of the prompt that belongs to the block."""
+
+    prompt: str
+    supplied: str
+    think: str
+    response: str
+    reasons: bool = False
+    caveats: tuple[Caveat, ...] = ()
+
+
+class Completer:
+    """With `add_empty`, a turn without reasoning gets the model's own empty block."""
+
+    def __init__(self, renderer: Renderer, add_empty: bool, history: bool | None) -> None:
+        self._renderer, self._blocks, self._history = renderer, renderer.blocks, history
+        self._stops = Stops(renderer)
+        self._has_blocks = renderer.info.detected
+        # Markers in the vocabulary alone are also found in models that never use them.
+        self._add_empty = add_empty and renderer.layout.evidence is not Evidence.VOCABULARY
+        self._patterns: dict[tuple[Any, ...], tuple[list[str], list[str], TurnText] | None] = {}
+
+    def turn_text(self, turns: Sequence[Turn], options: dict[str, Any]) -> TurnText:
+        """The last of `turns`, which is the assistant's."""
+        prompt = self._renderer.render(turns[:-1], True, self._history, options, shield_all=True)
+        return self._from_pattern(turns, prompt, options) or self.rendered(turns, prompt, options)
+
+    def _from_pattern(
+        self, turns: Sequence[Turn], prompt: str, options: dict[str, Any]
+    ) -> TurnText | None:
+        """Rendering is the main cost, so an ordinary turn is filled into one rendered before."""
+        message, reasoning = turns[-1]
+        lead, answer, trail = edges(message["content"])
+        before, thought, after = edges(reasoning or "")
+        if len(message) > 2 or not answer:
+            return None
+        supplied = self._blocks.supplied(prompt)
+        shape = (reasoning is None, bool(thought), before, after, lead, trail, supplied)
+        switches = [(k, v) for k, v in options.items() if isinstance(v, bool | str)]
+        key = (*shape, *switches, len(options), *(turn.message["role"] for turn in turns[-4:]))
+        if key not in self._patterns:
+            if len(self._patterns) >= _MAX_PATTERNS:
+                return None
+            blank = Turn(
+                {**message, "content": lead + _ANSWER + trail},
+                before + _THOUGHT + after if thought else reasoning,
+            )
+            text = self.rendered([*turns[:-1], blank], prompt, options, finish=str)
+            think, response = text.think.split(_THOUGHT), text.response.split(_ANSWER)
+            fits = len(think) == 1 + text.reasons and len(response) == 2 and text.prompt == prompt
+            parts = list(map(unmarked, think)), list(map(unmarked, response))
+            self._patterns[key] = (*parts, text) if fits else None
+        if (pattern := self._patterns[key]) is None:
+            return None
+        think, response, text = pattern
+        return TurnText(
+            prompt, supplied, thought.join(think), answer.join(response), text.reasons, text.caveats
+        )
+
+    def rendered(
+        self,
+        turns: Sequence[Turn],
+        prompt: str,
+        options: dict[str, Any],
+        finish: Callable[[str], str] = unmarked,
+    ) -> TurnText:
+        message, reasoning = turns[-1]
+        blocks = self._blocks
+        supplied = blocks.supplied(prompt) if self._has_blocks else ""
+        has_trace = bool(reasoning and reasoning.strip())
+        wants_block = has_trace or (
+            (self._add_empty or reasoning is not None)
+            and not self._renderer.layout.switched_off(options)
+        )
+        with_block = wants_block and self._has_blocks and not blocks.is_closed(supplied)
+        content = self._renderer.shielded(message["content"])
+        message = {**message, "content": marked(content, mark("c")) if content.strip() else content}
+        text = None
+        if with_block:
+            text = self._native(turns, message, prompt, supplied, options)
+        text = text or self._spliced(turns, message, prompt, supplied, options, with_block)
+
+        caveats = list(text.caveats)
+        if has_trace and not with_block:
+            caveats.append(Caveat.TRACE_DROPPED)
+        if content.strip() and mark("c") not in text.think + text.response:
+            caveats.append(Caveat.TEXT_DROPPED)
+        for call in message.get("tool_calls", ()):
+            if str(call.get("function", call).get("name")) not in text.response:
+                raise InputError(
+                    "this chat template does not render a tool call. "
+                    "Write the call into the content, as the model would"
+                )
+        response = self._stops.end(text.response, [turn.message for turn in turns], options)
+        if response is None:
+            caveats.append(Caveat.NO_STOP)
+        return replace(
+            text,
+            think=finish(text.think),
+            response=finish(text.response if response is None else response),
+            reasons=has_trace and with_block,
+            caveats=tuple(caveats),
+        )
+
+    def _whole(self, turns: Sequence[Turn], last: dict[str, Any], options: dict[str, Any]) -> str:
+        """The conversation with its last message replaced; marks stay in that one only."""
+        text = self._renderer.with_marks(
+            [*turns[:-1], Turn(last)], False, self._history, options, True
+        )
+        return unmarked(text, kinds="ars")
+
+    def _native(
+        self,
+        turns: Sequence[Turn],
+        message: dict[str, Any],
+        prompt: str,
+        supplied: str,
+        options: dict[str, Any],
+    ) -> TurnText | None:
+        """Through the template's own field; None if it has none, or drops it for this turn."""
+        field, blocks, reasoning = self._renderer.field, self._blocks, turns[-1].reasoning or ""
+        if field is None:
+            return None
+        trace = marked(self._renderer.shielded(reasoning), mark("b"), mark("e"))
+        try:
+            text = self._whole(turns, with_reasoning(message, field, trace), options)
+        except RenderError:
+            if reasoning.strip():
+                raise
+            return None
+        start, end = text.find(mark("b")), text.find(mark("e"))
+        close = text.find(blocks.format.close, end)
+        if min(start, end, close) < 0:
+            return None
+        close += len(blocks.format.close)
+        if not reasoning.strip():
+            think = blocks.after(supplied, "")
+        elif text.startswith(prompt) and len(prompt) <= start:
+            think = text[len(prompt) : close]
+        else:
+            think = blocks.after(supplied, text[start:end])
+        return self._after_block(prompt, supplied, think, text[close:])
+
+    def _after_block(self, prompt: str, supplied: str, think: str, rest: str) -> TurnText:
+        """Whitespace and the answer's header count to the block, so that masking it is enough."""
+        gap = self._blocks.gap if rest.startswith(self._blocks.gap) else edges(rest)[0]
+        return TurnText(prompt, supplied, think + gap, rest[len(gap) :])
+
+    def _spliced(
+        self,
+        turns: Sequence[Turn],
+        message: dict[str, Any],
+        prompt: str,
+        supplied: str,
+        options: dict[str, Any],
+        with_block: bool,
+    ) -> TurnText:
+        blocks = self._blocks
+        bare = prompt[: len(prompt) - len(supplied)]
+        turn = self._own_part(self._whole(turns, message, options), bare)
+        stub = blocks.leading(turn) if self._has_blocks else ""
+        body = turn[len(stub) :]
+        if with_block and not body.lstrip().startswith(blocks.format.open):
+            think = blocks.after(supplied * blocks.is_open(supplied), turns[-1].reasoning or "")
+            header = blocks.bare_header
+            if header and not body.lstrip().startswith(header):
+                # A tool call on a channel of its own begins a new message.
+                return TurnText(
+                    prompt, supplied, think, blocks.gap.partition(header)[0].rstrip() + body
+                )
+            body = body.lstrip().removeprefix(header) if header else body
+            return TurnText(prompt, supplied, think + blocks.gap, body)
+        if turn.startswith(supplied):
+            return TurnText(
+                prompt, supplied, stub[len(supplied) :], turn[max(len(stub), len(supplied)) :]
+            )
+        if not blocks.is_open(supplied):
+            return TurnText(prompt, supplied, "", body)
+        # No block may be added, yet the prompt opens one: the row is the template's own.
+        return TurnText(bare, "", stub, body, caveats=(Caveat.MISMATCH,))
+
+    def _own_part(self, text: str, bare_prompt: str) -> str:
+        """What follows the last turn's header."""
+        if text.startswith(bare_prompt):
+            return text[len(bare_prompt) :]
+        # The template has rewritten something earlier, now that this turn follows it.
+        answer = text.find(mark("c"))
+        end = answer if answer >= 0 else len(text)
+        header = self._renderer.layout.header
+        for spelling in (header, header.strip()):
+            if spelling and (at := text.rfind(spelling, 0, end)) >= 0:
+                return text[at + len(spelling) :]
+        if answer < 0:
+            raise InputError("this chat template does not render the assistant's turn")
+        return text[answer:]

@@ -1,0 +1,105 @@
+import pytest
+from fixtures import BIG_MODEL, real_tokenizer, with_template
+
+from thinktrace import MaskType, apply_mask, audit
+
+ASK = {"role": "user", "content": "Which tide?"}
+ANSWER = {"role": "assistant", "content": "Noon."}
+TRACED = {**ANSWER, "reasoning": "Springs are high, and they come twice a month. " * 3}
+INLINE = {**ANSWER, "content": "<think>\nSprings.\n</think>\n\nNoon."}
+
+
+def findings(rows, template, **options):
+    report = audit(rows, with_template(template), **options)
+    return {finding.value for finding, count in report.counts.items() if count}
+
+
+@pytest.mark.parametrize(
+    ("template", "messages", "expected"),
+    [
+        ("qwen3.jinja", [ASK, TRACED], {"reasoning"}),
+        ("qwen3.jinja", [ASK, INLINE], {"reasoning"}),
+        ("qwen3.jinja", [ASK, ANSWER], {"empty_block"}),
+        ("qwen3.jinja", [ASK, TRACED, ASK, TRACED], {"reasoning", "skips_block"}),
+        ("qwen3.jinja", [ASK], {"nothing_to_train"}),
+        ("qwen3_8.jinja", [ASK, INLINE], {"empty_block"}),
+        ("gptoss.jinja", [ASK, ANSWER], {"skips_block"}),
+        ("gptoss.jinja", [ASK, TRACED], {"reasoning"}),
+        ("glm4moe.jinja", [ASK, TRACED], {"reasoning", "no_stop"}),
+        ("gemma4_v5.jinja", [ASK, TRACED], {"reasoning", "prompt_mismatch"}),
+        ("deepseekv3.jinja", [ASK, INLINE], {"skips_block", "prompt_mismatch", "trace_dropped"}),
+        ("olmo3_think.jinja", [ASK, {**ANSWER, "content": "<think>Spr"}], {"cut_in_block"}),
+        ("llama3_1.jinja", [ASK, ANSWER], set()),
+    ],
+)
+def test_raw_data(template, messages, expected):
+    assert findings([messages], template) == expected
+
+
+def test_thinking_that_is_switched_off_on_purpose_is_no_risk():
+    assert findings([[ASK, ANSWER]], "qwen3.jinja", enable_thinking=False) == {"thinking_off"}
+    report = audit(
+        [[{"role": "system", "content": "/no_think"}, ASK, ANSWER]], real_tokenizer(BIG_MODEL)
+    )
+    assert (report.risky, report.counts["thinking_off"]) == (False, 1)
+
+
+def test_a_tag_in_the_system_prompt_is_no_block():
+    report = audit([[ASK, ANSWER]], real_tokenizer(BIG_MODEL))
+    assert (report.counts["skips_block"], report.counts["reasoning"]) == (1, 0)
+    assert "1 train the skipping of the block. Build the rows" in str(report)
+
+
+def test_a_length_limit():
+    rows = apply_mask([[ASK, TRACED]], with_template("qwen3.jinja"), MaskType.PROMPT)
+    size = len(rows[0]["input_ids"])
+    for data in (rows, [[ASK, TRACED]]):
+        assert findings(data, "qwen3.jinja", max_length=size) == {"reasoning"}
+        assert findings(data, "qwen3.jinja", max_length=size - 1) == {"reasoning", "no_stop"}
+        assert findings(data, "qwen3.jinja", max_length=size - 15) == {"cut_in_block"}
+    assert findings(rows, "qwen3.jinja", max_length=4) == {"nothing_to_train"}
+
+
+def test_rows_from_other_tools():
+    (row,) = apply_mask([[ASK, TRACED]], with_template("qwen3.jinja"), MaskType.PROMPT)
+    ids, labels = row["input_ids"], row["labels"]
+    mask = [int(label != -100) for label in labels]
+    padded = {
+        "input_ids": [0, *ids],
+        "labels": [0, *labels],
+        "attention_mask": [0, *[1] * len(ids)],
+    }
+    for same in (padded, {"input_ids": ids}, {"input_ids": ids, "assistant_masks": mask}):
+        assert findings([same], "qwen3.jinja") == {"reasoning"}
+    assert "no_stop" in findings(
+        [{"input_ids": ids, "labels": [*labels[:-1], -100]}], "qwen3.jinja"
+    )
+    assert findings([row], "gptoss.jinja") == {"prompt_mismatch"}
+    packed = {"input_ids": ids * 2, "labels": labels * 2, "seq_lengths": [len(ids)] * 2}
+    assert audit([packed], with_template("qwen3.jinja")).counts["reasoning"] == 2
+
+
+def test_a_second_start_token():
+    tokenizer = with_template("deepseekv3.jinja")
+    (row,) = apply_mask([[ASK, TRACED]], tokenizer)
+    doubled = {"input_ids": [tokenizer.bos_token_id, *row["input_ids"]]}
+    assert findings([doubled], "deepseekv3.jinja") == {"reasoning", "prompt_mismatch"}
+
+
+def test_rendered_text():
+    text = with_template("qwen3.jinja").apply_chat_template([ASK, ANSWER], tokenize=False)
+    assert findings([{"text": text}], "qwen3.jinja") == {"empty_block"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([], "no rows"),
+        ([{"input_ids": [1, 2], "labels": [1]}], "Row 0: labels has 1 values for 2"),
+        ([{"input_ids": [10**7]}], "right tokenizer"),
+        ({"train": []}, "one split"),
+    ],
+)
+def test_bad_rows(rows, cause):
+    with pytest.raises(ValueError, match=cause):
+        findings(rows, "qwen3.jinja")
