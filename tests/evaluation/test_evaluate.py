@@ -139,6 +139,8 @@ def test_a_bad_row_is_refused_before_any_request(rows, options, message, run, se
         (["--think-prefix", "So"], "Give tokenizer"),
         (["--api-key-env", "NOT_SET_ANYWHERE"], "not set"),
         (["--grader", "best"], "no grader"),
+        (["-o", "-"], "JSON Lines"),
+        (["-o", "run.parquet"], "JSON Lines"),
     ],
 )
 def test_a_bad_option_is_one_message(flags, message, command, server):

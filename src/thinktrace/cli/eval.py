@@ -40,6 +40,7 @@ def command(
 
     if html:
         check_output(html, [prompts])
+        check_output(output)
         if html.resolve() in (output.resolve(), settings_path(output).resolve()):
             raise InputError(f"{html} belongs to the run. Choose another name for the page.")
     run = evaluate(prompts, output, Settings(**options), samples, grader)

@@ -17,7 +17,7 @@ from thinktrace.data.grading import Grader, get_grader, grader_name
 from thinktrace.data.output import check_output, whole_file
 from thinktrace.data.records import Judged, Sample
 from thinktrace.data.teacher import build_prompts, extract_distilled_reasoning
-from thinktrace.evaluation.run_file import settings_path
+from thinktrace.evaluation.run_file import check_name, settings_path
 from thinktrace.evaluation.runner import Runner, open_backend, run_of
 from thinktrace.evaluation.settings import Settings, check_range
 from thinktrace.evaluation.tasks import (
@@ -72,9 +72,9 @@ def distill(
         raise InputError("A teacher is shown the answer, so nothing is graded. Leave out grader.")
     if grader == "none":
         raise InputError("Only a grader can tell which traces to keep. Name one, or use teacher.")
-    if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".gz"):
-        raise InputError(f"The output is JSON Lines. Name it {path.with_suffix('.jsonl')}.")
-    for each in (path, tries_path(path), settings_path(tries_path(path))):
+    check_name(path)
+    check_output(path, files_of(data))
+    for each in (tries_path(path), settings_path(tries_path(path))):
         check_output(each, files_of(data))
     grade = None if teacher else get_grader(grader or "auto")
     trace = _teachers_trace if teacher else _own_trace(settings.think_prefix or "")

@@ -14,6 +14,7 @@ from thinktrace.data.judging import judge
 from thinktrace.data.output import check_output
 from thinktrace.data.records import Sample
 from thinktrace.data.summary import ReadOptions, Summary, summarise
+from thinktrace.evaluation.run_file import check_name
 from thinktrace.evaluation.runner import Runner, open_backend, run_of
 from thinktrace.evaluation.settings import Settings, check_range
 from thinktrace.evaluation.tasks import Rows, files_of, read_tasks
@@ -59,6 +60,7 @@ def evaluate(
     prompts: Rows, path: Path, settings: Settings, samples: int, grader: str | Grader | None
 ) -> Summary:
     check_range("samples", samples, 1)
+    check_name(path)
     check_output(path, files_of(prompts))
     grade = None if grader == "none" else get_grader(grader or "auto")
     # A training set's answers are mostly prose, which only a chosen grader should be set on.

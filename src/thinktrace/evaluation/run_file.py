@@ -75,6 +75,12 @@ class RunFile:
                 file.write(b"\n")
 
 
+def check_name(path: Path) -> None:
+    """Refuse a name that promises something other than a file of JSON Lines."""
+    if str(path) == "-" or path.suffix.lower() in (".csv", ".tsv", ".parquet", ".gz"):
+        raise InputError(f"The output is a file of JSON Lines, not {path}. Give a name in .jsonl.")
+
+
 def settings_path(path: Path) -> Path:
     return path.with_name(path.name + ".settings.json")
 
