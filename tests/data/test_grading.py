@@ -17,6 +17,8 @@ NUMBERS = [
     ("The answer is 18. I checked it 2 times.", "18", "2"),
     ("**Answer:** After 3 days he has **12** apples.", "12", "3"),
     ("### Final Answer\n\\[\n42\n\\]\nSee step 2.", "42", "2"),
+    ("Gap = 5 - 2 = $3\n\n**Answer:** 5 pens cost $3 more than 2 caps.", "3", "5"),
+    ("Each = 8 / 2 = 4\nSo he eats 4 on each of the 2 days.", "4", "2"),
     ("Answer: 3 + 4 = 7", "7", "3"),
     ("He pays **$4.50** for 2 pens.", "4.5", "2"),
     ("#### 1. Add them\nThat makes 9", "9", "1"),

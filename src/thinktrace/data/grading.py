@@ -41,6 +41,7 @@ _NUMBER = re.compile(
     r"(?P<power>[eE][-+]?\d{1,3}(?!\d))?(?: ?/ ?(?P<bottom>\d+(?:\.\d+)?))?",
     re.ASCII,
 )
+_RESULT = re.compile(rf"[ *$]*(?>{_NUMBER.pattern})(?! *(?:[-+×÷]|\* |\\times|\\div))", re.ASCII)
 _UNIT = re.compile(r"%|°[CF]?|[$€£¥₹]|(?<= )[^\W\d]{2,}(?:[ /][^\W\d]+){0,2}|")
 _SCALES = re.compile(r"\b(?:hundred|thousand|[mb]illion|trillion|pi|[ap]m)\b", re.IGNORECASE)
 _LOCAL_NUMBER = re.compile(
@@ -210,8 +211,13 @@ def _final_number(text: str) -> Fraction | None:
     if not _NUMBER.search(result):
         result = line
     stressed = [part for part in _BOLD.findall(result) if _NUMBER.search(part)]
-    hits = list(_NUMBER.finditer(stressed[-1] if stressed else result))
-    return _value(hits[0 if is_marked else -1]) if hits else None
+    values = list(map(_value, _NUMBER.finditer(stressed[-1] if stressed else result)))
+    if len(values) > 1 and result == line:
+        # A closing sentence repeats the question's numbers; its news is what was worked out last.
+        for right_side in reversed(_plain(text[-_TAIL:]).split("=")[1:]):
+            if (hit := _RESULT.match(right_side)) and (value := _value(hit)) in values:
+                return value
+    return values[0 if is_marked else -1] if values else None
 
 
 def _final_letter(text: str) -> str | None:
