@@ -10,7 +10,6 @@ from proxy.stage import Client, command, reply, texts
 from thinktrace import InputError
 from thinktrace.proxy.config import AdapterConfig, InterceptorConfig
 from thinktrace.proxy.config_file import load_config
-from thinktrace.proxy.reasoning import ResponseReasoningInterceptor
 
 PREFIX = "target.api_endpoint.adapter_config"
 
@@ -25,8 +24,6 @@ def examples(page, language, upstream):
 def test_the_python_examples_run(upstream, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ADAPTER_PORT", "0")
-    for exported in (AdapterConfig, InterceptorConfig, ResponseReasoningInterceptor):
-        monkeypatch.setattr(f"thinktrace.{exported.__name__}", exported, raising=False)
     for source in examples("from-nemo.md", "python", upstream):
         exec(source, {})
     assert capsys.readouterr().out.splitlines() == ["Four.", "Nine.", "1"]
