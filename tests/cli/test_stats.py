@@ -30,7 +30,13 @@ def reply(*messages, finish="stop", **more):
 
 
 def test_lines_with_one_id_are_one_task(stats):
-    rows = [(1, VALID, True), (2, VALID, "FALSE"), (2.0, EMPTY, 1), ("2", CUT, 0), (2, "4", "yes")]
+    rows = [
+        (1, VALID, True),
+        (2, VALID, "FALSE"),
+        (2.0, EMPTY, 1),
+        ("2.0", CUT, 0),
+        (2, "4", "yes"),
+    ]
     found = stats([{"id": i, "response": r, "correct": c} for i, r, c in rows])
     assert (found["total"], found["tasks"]) == (5, 2)
     rates = [found[name] for name in ("vr", "er", "tr", "mr", "pass_at_1", "rpass_at_1")]
@@ -133,6 +139,12 @@ def test_a_harness_log_counts_each_document_once(stats):
     ]
     found = stats(rows)
     assert (statuses(found), found["pass_at_1"]) == ({"valid": 1, "truncated": 1}, 0.5)
+
+
+def test_a_gap_in_the_column_of_outputs_is_not_filled_from_another(stats):
+    rows = [{"response": VALID}, {"response": None, "text": EMPTY}, {"answer": "4"}]
+    found = stats(rows, "--skip-bad")
+    assert (statuses(found), found["skipped"]) == ({"valid": 1, "missing": 1}, 1)
 
 
 def test_named_columns(stats):

@@ -11,6 +11,7 @@ from fixtures import TEMPLATES
         ("<think>a</think>\n\n  b\n", [], "  b\n"),
         ("a\n</think>\nb", [], "b"),
         ("a</think>b", ["--starts-outside"], "a</think>b"),
+        ("<think>a</think>\r\rb", [], "b"),
         ("a[/THINK]b", [], "b"),
         ("Use `</think>` here", [], "Use `</think>` here"),
         ("<|channel|>final<|message|>b<|return|>", [], "b"),

@@ -73,7 +73,7 @@ def test_no_block_is_added_without_a_mask(caplog):
 
 
 def test_a_model_with_no_format_gets_no_block_unless_a_tag_is_named(caplog):
-    conversations, name = [[ASK, ANSWER], [ASK, TRACED]], "phi4_mini_reasoning.jinja"
+    conversations, name = [[ASK, ANSWER], [ASK, TRACED, ASK, TRACED]], "phi4_mini_reasoning.jinja"
     assert "think" not in "".join(rows(conversations, name))
     assert "traces left out" in caplog.text
     for naming in ({"override_tag": "<think>"}, {"model_info": ModelInfo(False)}):
@@ -231,10 +231,12 @@ def test_a_tokenizer_that_adds_a_space_adds_none_inside_a_row():
     assert row["input_ids"] == tokenizer.encode(whole, add_special_tokens=False)
 
 
-TEXT = st.lists(st.sampled_from(["a", " ", "\n", "</think>", "<think>", "<channel|>", "{{", '"']))
+TEXT = st.lists(
+    st.sampled_from(["a", " ", "\n", "</think>", "<think>", "<channel|>", "/nothink", "{{", '"'])
+)
 
 
-@settings(max_examples=300)
+@settings(max_examples=600)
 @given(
     st.sampled_from(cases("templates")),
     TEXT.map("".join),
@@ -245,6 +247,23 @@ def test_a_filled_pattern_equals_a_rendering(case, answer, reasoning, add_empty)
     tokenizer = with_template(case["file"])
     renderer = Renderer(Template(tokenizer), detect_model(tokenizer))
     completer, options = Completer(renderer, add_empty, None), dict(renderer.layout.on)
-    turns = [Turn(ASK), Turn({**ANSWER, "content": f"{answer}b{answer}"}, reasoning)]
+    turns = [
+        Turn({**ASK, "content": f"{answer}q{answer}"}),
+        Turn({**ANSWER, "content": f"{answer}b{answer}"}, reasoning),
+    ]
     filled = completer.turn_text(turns, options)
-    assert filled == completer.rendered(turns, renderer.plain([ASK], True, options), options)
+    assert filled == completer.rendered(turns, completer.prompt(turns[:1], options), options)
+
+
+def test_text_that_the_template_looks_for_is_rendered():
+    template = (
+        "{% set off = '[quick]' %}{% for m in messages %}<|{{ m.role }}|>"
+        "{{ m.content.replace('colour', 'color') }}{{ '!' if off in m.content }}<|end|>{% endfor %}"
+        "{{ '<|assistant|>' if add_generation_prompt }}"
+    )
+    texts = ["plain", "a colour", "[quick]"]
+    data = [[{**ASK, "content": text}, {**ANSWER, "content": text}] for text in texts]
+    expected = ["plain", "a color", "[quick]!"]
+    assert rows(data, template) == [
+        f"«<|user|>{t}<|end|><|assistant|>{t}<|end|>»" for t in expected
+    ]

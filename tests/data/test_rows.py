@@ -75,6 +75,11 @@ def test_a_windows_code_page_is_read_and_mentioned(tmp_path, caplog):
     assert "line 2 is not UTF-8" in caplog.text
 
 
+def test_rows_of_totals_and_units_are_left_out_and_mentioned(tmp_path, caplog):
+    assert read(tmp_path, "run.csv", table() + ",-\nTotal,\n") == ROWS
+    assert "line 8 looks like a row of totals" in caplog.text
+
+
 def test_what_python_writes_and_cat_joins(tmp_path):
     rows = read(tmp_path, "run.jsonl", '{"id": NaN}\n\ufeff{"id": "\\ud83d"}\n')
     assert (str(rows[0]["id"]), rows[1]["id"]) == ("nan", "\ud83d")

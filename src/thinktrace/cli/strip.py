@@ -55,7 +55,7 @@ def command(
                 # Blank lines before the answer go; its first line keeps its indentation.
                 answer = indent + answer
                 blank = len(answer) - len(answer.lstrip())
-                answer = answer[answer.rfind("\n", 0, blank) + 1 :]
+                answer = answer[max(answer.rfind(end, 0, blank) for end in "\r\n") + 1 :]
                 begun, indent = bool(answer.strip()), answer[-200:]
             if begun and answer:
                 sys.stdout.buffer.write(answer.encode("utf-8", "surrogateescape"))

@@ -3,6 +3,8 @@
 from importlib import import_module
 from types import ModuleType
 
+_TRAINING = ("accelerate", "numpy", "safetensors", "torch", "transformers")
+
 
 class InputError(ValueError):
     """A file, model or option that can't be used. The message names the cause and the fix."""
@@ -17,7 +19,13 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        target = f'".[{extra}]"' if extra else "."
-        raise MissingExtraError(
-            f"This needs {error.name}. In a thinktrace checkout, run: pip install {target}"
-        ) from None
+        raise missing(error, extra) from None
+
+
+def missing(error: ModuleNotFoundError, extra: str | None = None) -> MissingExtraError:
+    if extra is None:
+        extra = "train" if error.name in _TRAINING else ""
+    target = f'".[{extra}]"' if extra else "."
+    return MissingExtraError(
+        f"This needs {error.name}. In a thinktrace checkout, run: pip install {target}"
+    )

@@ -6,6 +6,7 @@ from thinktrace.core.fences import Fences
 from thinktrace.core.format import Status
 from thinktrace.core.grammar import INSIDE, UNDECIDED, Grammar, State, Watch
 
+_PIECE = 1024
 _SPACE = re.compile(r"\s*")
 
 
@@ -159,7 +160,9 @@ class Machine:
         if not text:
             return
         if self.state in UNDECIDED:
-            self._undecided.append(text)
+            # A string per token would take many times the memory of the text.
+            short = self._undecided and len(self._undecided[-1]) < _PIECE
+            self._undecided.append(self._undecided.pop() + text if short else text)
             return
         if self._grammar.fenced and self.state not in INSIDE:
             self._fences.see(text)

@@ -40,23 +40,26 @@ class Splitter:
 class WholeSplitter:
     """Splits whole texts of one format, with a short cut for the ordinary shapes."""
 
-    __slots__ = ("_block", "_close", "_grammar", "_leading", "_open", "_shortcut")
-
     def __init__(self, fmt: Format, anywhere: bool = False) -> None:
         self._grammar = splitting(fmt, anywhere)
         self._open, self._close = fmt.open, fmt.close
-        self._block = self._grammar.watches[State.BLOCK]
-        markers = [marker.text.lower() for marker in self._grammar.watches[State.START].markers]
-        markers += [stop.lower() for stop in fmt.stop]
-        gate = self._block.gate
+        markers = [marker.text for marker in self._grammar.watches[State.START].markers]
+        markers += fmt.stop
+        self._any = re.compile("|".join(map(re.escape, markers)), re.IGNORECASE | re.ASCII)
+        self._gate = gate = self._grammar.watches[State.BLOCK].gate
         self._leading = re.compile(r"\s*" + re.escape(gate))
-        # One character must begin every marker, and neither tag may be the start of another.
+        # How the closer begins in every letter case.
+        self._close_start = re.split("[A-Za-z]", fmt.close)[0]
+        lowered = [marker.lower() for marker in markers]
+        # One character must begin every marker and stand nowhere else in a stop marker or the
+        # closer, and neither tag may be the start of another marker, nor the other way round.
         self._shortcut = (
             bool(gate.strip())
             and all(marker[0] == gate for marker in markers)
+            and all(gate not in marker[1:] for marker in (fmt.close, *fmt.stop))
             and all(
-                sum(marker.startswith(tag.lower()) for marker in markers) == 1
-                for tag in (fmt.open, fmt.close)
+                sum(marker.startswith(tag) or tag.startswith(marker) for marker in lowered) == 1
+                for tag in (fmt.open.lower(), fmt.close.lower())
             )
         )
 
@@ -65,32 +68,31 @@ class WholeSplitter:
 
         The last is only told for an unclosed block that ends in a stop marker.
         """
-        if self._shortcut:
-            gate = self._block.gate
-            if text.startswith(self._open):
-                start = len(self._open)
-            elif starts_inside and not self._leading.match(text):
-                start = 0
-            elif gate in text:
+        if not self._shortcut:
+            return self.split_slowly(text, starts_inside)
+        gate, close = self._gate, self._close
+        if text.startswith(self._open):
+            start = len(self._open)
+        elif starts_inside and not self._leading.match(text):
+            start = 0
+        elif starts_inside or (gate in text and self._any.search(text)):
+            return self.split_slowly(text, starts_inside)
+        else:
+            return "", text.strip(), Status.MISSING, False
+        # Finding one character is many times faster than finding two.
+        end = text.find(gate, start)
+        if end < 0:
+            return text[start:].strip(), "", Status.TRUNCATED, False
+        if not text.startswith(close, end):
+            end = text.find(self._close_start, end)
+            if end < 0 or not text.startswith(close, end):
                 return self.split_slowly(text, starts_inside)
-            else:
-                return "", text.strip(), Status.MISSING, False
-            end = text.find(gate, start)
-            if end >= 0 and not text.startswith(self._close, end):
-                hit = self._block.whole.search(text, end)
-                end = hit.start() if hit else -1
-            if end < 0:
-                return text[start:].strip(), "", Status.TRUNCATED, False
-            after = end + len(self._close)
-            if (
-                text.startswith(self._close, end)
-                and text[end - 1] != "`"
-                and text.find(gate, after) < 0
-            ):
-                reasoning = text[start:end].strip()
-                status = Status.VALID if reasoning else Status.EMPTY
-                return reasoning, text[after:].strip(), status, False
-        return self.split_slowly(text, starts_inside)
+        after = end + len(close)
+        later = text.find(gate, after)
+        if text[end - 1] == "`" or (later >= 0 and self._any.search(text, later)):
+            return self.split_slowly(text, starts_inside)
+        reasoning = text[start:end].strip()
+        return reasoning, text[after:].strip(), Status.VALID if reasoning else Status.EMPTY, False
 
     def split_slowly(self, text: str, starts_inside: bool | None) -> tuple[str, str, Status, bool]:
         machine = Machine(self._grammar, starts_inside)

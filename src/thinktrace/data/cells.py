@@ -32,6 +32,12 @@ def as_text(value: object) -> str | None:
     return str(value)
 
 
+def as_id(text: str) -> str:
+    """An id as text, where a spreadsheet may have saved 7 as 7.0."""
+    text = text.strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
+
+
 def as_flag(value: object, column: str) -> bool | None:
     if value is None or isinstance(value, bool):
         return value

@@ -23,6 +23,8 @@ _ROLES = {
     "observation": "tool",
     "function_response": "tool",
 }
+_PLAIN_KEYS = {"role", "content", "reasoning"}
+_PLAIN_ROLES = ("user", "assistant", "system")
 COLUMNS = (*_LISTS, *_QUESTIONS, *_ANSWERS)
 
 
@@ -131,6 +133,8 @@ def _messages(turns: Any, name: str) -> list[dict[str, Any]]:
 
 
 def _message(turn: Any) -> dict[str, Any]:
+    if type(turn) is dict and turn.keys() <= _PLAIN_KEYS and turn.get("role") in _PLAIN_ROLES:
+        return dict(turn)
     if not isinstance(turn, Mapping):
         raise InputError(f"a message must be an object with a role, not {str(turn)[:60]!r}")
     message = dict(normalised(turn))

@@ -14,6 +14,7 @@ from thinktrace.data.source import (
     BadRecordError,
     OnBad,
     bounded_lines,
+    too_deep,
     too_large,
 )
 
@@ -76,7 +77,7 @@ def json_lines(text: IO[str], name: str, limit: int, on_bad: OnBad) -> Records:
         except ValueError as error:
             on_bad(BadRecordError(f"{place}: not valid JSON ({_cause(error)})."))
         else:
-            if _too_deep(value):
+            if too_deep(value):
                 on_bad(BadRecordError(f"{place}: {_TOO_DEEP}."))
             else:
                 yield place, value
@@ -84,20 +85,6 @@ def json_lines(text: IO[str], name: str, limit: int, on_bad: OnBad) -> Records:
 
 def _cause(error: ValueError) -> str:
     return error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else str(error)
-
-
-def _too_deep(value: Any) -> bool:
-    level = [value] if type(value) in (dict, list) else []
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return False
-    return True
 
 
 class JsonDocument:
@@ -168,7 +155,7 @@ class JsonDocument:
         if bad := _BAD_BYTE.search(self._buffer, self._at, end):
             self._move(bad.start())
             raise InputError(f"{self._place()}: {_NOT_UTF8}.")
-        if _too_deep(value):
+        if too_deep(value):
             raise InputError(f"{self._place()}: {_TOO_DEEP}.")
         self._move(end)
         return value

@@ -14,7 +14,7 @@ from thinktrace.core.replies import (
     usage_reasoning_tokens,
 )
 from thinktrace.core.truncation import Truncation
-from thinktrace.data.cells import as_flag, as_text, first, is_unknown
+from thinktrace.data.cells import as_flag, as_id, as_text, first, is_unknown
 from thinktrace.data.records import Sample
 from thinktrace.data.rows import cell, structured
 
@@ -55,6 +55,7 @@ class SampleReader:
         self._columns = columns
         self._answer_is_reference = answer_is_reference
         self._filter: str | None = None
+        self._seen: str | None = None  # the column that held the last output
 
     def samples(self, row: Mapping[str, Any]) -> list[Sample]:
         if "resps" in row and not self._columns.response:
@@ -74,7 +75,7 @@ class SampleReader:
             prompt, output = output[:-1], _last_turn(output)
         forced = row.get("forced")
         base = Sample(
-            task=task.strip() if task else _digest(prompt),
+            task=as_id(task) if task else _digest(prompt),
             response=output if isinstance(output, str) else "",
             prompt=prompt if isinstance(prompt, str) else None,
             reasoning=_reasoning(row),
@@ -102,14 +103,16 @@ class SampleReader:
             return "choices", row
         present = [name for name in RESPONSES if name in row]
         for name in present:
-            if row[name] is not None:
+            # A gap in the file's own column is no reason to read another one.
+            if row[name] is not None or name == self._seen:
+                self._seen = name
                 return name, structured(row[name]) if name.endswith("s") else row[name]
         for name in _CONVERSATIONS:
             if isinstance(turns := structured(row.get(name)), list) and turns:
                 return name, turns
         if present or row.get("error"):
             return "response", None
-        if "answer" in row:
+        if "answer" in row and self._seen is None:
             return "answer", row["answer"]
         raise ValueError(
             f"no column holds a model's output (found: {', '.join(list(row)[:12]) or 'none'}). "

@@ -57,6 +57,20 @@ class Skipped:
         )
 
 
+def too_deep(value: Any) -> bool:
+    level: list[Any] = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent if type(parent) is list else parent.values())
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return False
+    return True
+
+
 def too_large(place: str, limit: int) -> BadRecordError:
     return BadRecordError(
         f"{place}: the record is larger than {limit / 2**20:g} MiB. "

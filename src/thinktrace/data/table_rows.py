@@ -23,6 +23,8 @@ from thinktrace.data.source import (
 _log = logging.getLogger("thinktrace")
 _DELIMITERS = ",\t;|"
 _TITLE_LINES = 30
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
+_FIGURE = re.compile(r"[-\d.,% ]*")
 _BAD_BYTES = re.compile("[\udc80-\udcff]")
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
@@ -69,13 +71,25 @@ def delimited_rows(
         if cells is None:
             return
         # In a single column, `""` is an empty output, not a blank row.
-        if cells == columns or (not "".join(cells).strip() and (width > 1 or cells != [""])):
+        if cells in (columns, ["```"]) or (
+            not "".join(cells).strip() and (width > 1 or cells != [""])
+        ):
             continue
         if "".join(cells[len(columns) :]).strip():
             found = f"{len(cells)} cells under a header of {len(columns)}"
             on_bad(BadRecordError(f"{place}: {found}. Quote cells that hold {delimiter!r}."))
+        elif width > 1 and _is_annotation(cells):
+            _log.warning("%s looks like a row of totals or units, and is left out.", place)
         else:
             yield place, dict(zip(columns, cells, strict=False))
+
+
+def _is_annotation(cells: list[str]) -> bool:
+    """A spreadsheet's own row: a label such as Total beside figures, or nothing but dashes."""
+    label, *others = (cell.strip() for cell in cells)
+    if label.rstrip(":").lower() in _TOTALS:
+        return "" in others and all(_FIGURE.fullmatch(cell) for cell in others)
+    return all(cell in ("", "-", "–") for cell in (label, *others))
 
 
 def _decoded(text: IO[str], name: str, limit: int) -> Iterator[str]:

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from thinktrace.core.format import Format, Status
-from thinktrace.core.grammar import INSIDE, UNDECIDED, State, splitting
+from thinktrace.core.grammar import INSIDE, UNDECIDED, splitting
 from thinktrace.core.machine import Machine
 from thinktrace.core.replies import combined_status
 from thinktrace.core.truncation import LENGTH_REASONS
 from thinktrace.proxy.tape import AnswerTape, Tape
-
-_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -51,8 +49,6 @@ class Choice:
         self._leans_inside = leans_inside
         self._machine: Machine | None = None
         self._head = ""  # the first text, until it shows which format it opens
-        self._batch: list[str] = []
-        self._since_gate = 0  # held characters since the last that could begin a marker
         self._raw = Tape(keep=True) if rules.return_unclosed else None
         self._keeps = rules.keep_text or rules.return_unclosed
         self._has_field = False
@@ -108,7 +104,6 @@ class Choice:
             if self._machine is None:
                 self._start = False
             else:
-                self._machine.feed(self._unbatched())
                 reasoning, answer = self._tidy(*self._machine.assume_outside())
         if content:
             if self._keeps or self._machine is None or self.holding:
@@ -117,8 +112,6 @@ class Choice:
                 self._raw.add(content)
             if self._machine is None:
                 more = self._begin(content)
-            elif self._machine.state is State.UNKNOWN:
-                more = self._tidy(*self._machine.feed(self._batched(content)))
             else:
                 more = self._tidy(*self._machine.feed(content))
             reasoning, answer = reasoning + more[0], answer + more[1]
@@ -133,7 +126,7 @@ class Choice:
         assert self._machine is not None
         cut = self.finish_reason is None or self.finish_reason in LENGTH_REASONS
         guess = self._leans_inside and cut and self.holding
-        last = self._machine.feed(self._unbatched(), final=True)
+        last = self._machine.feed("", final=True)
         if guess and self._machine.status is Status.MISSING:
             self._cut_inside, last = True, (last[1], "")
         last = self._tidy(*last)
@@ -169,20 +162,6 @@ class Choice:
             self._lead.clear()
         self._machine = Machine(splitting(fmt, False), self._start)
         return self._tidy(*self._machine.feed(text))
-
-    def _batched(self, content: str) -> str:
-        """Join held text that is far from any marker: as tokens it takes ten times the memory."""
-        near = self._since_gate <= len(self.format.open + self.format.close)
-        self._since_gate += len(content)
-        if splitting(self.format, False).watches[State.UNKNOWN].gate in content:
-            self._since_gate, near = 0, True
-        self._batch.append(content)
-        return self._unbatched() if near or len(self._batch) >= _BATCH else ""
-
-    def _unbatched(self) -> str:
-        text = "".join(self._batch)
-        self._batch.clear()
-        return text
 
     def _tidy(self, reasoning: str, answer: str) -> tuple[str, str]:
         return reasoning and self._trim_reasoning(reasoning), answer and self._trim_answer(answer)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from thinktrace.data.source import MAX_DEPTH
+from thinktrace.data.source import MAX_DEPTH, too_deep
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -28,7 +28,7 @@ def decode(data: bytes) -> dict[str, Any] | None:
     """The JSON object in the data, or None if it is anything else."""
     try:
         value = _parse(data)
-        deep = data.count(b"[") + data.count(b"{") > MAX_DEPTH and _too_deep(value)
+        deep = data.count(b"[") + data.count(b"{") > MAX_DEPTH and too_deep(value)
     except RecursionError:
         deep = True
     if deep:
@@ -60,17 +60,3 @@ def _parse(data: bytes) -> Any:
     except ValueError:
         return None
     return _Lenient(value) if isinstance(value, dict) else value
-
-
-def _too_deep(value: object) -> bool:
-    level: list[Any] = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for node in level
-            for child in (node if type(node) is list else node.values())
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return False
-    return True

@@ -18,6 +18,8 @@ class Blocks:
         self.closing = spacing.before_close + fmt.close
         self.empty = spacing.before_open + fmt.open + spacing.empty + fmt.close
         self.bare_header = split_answer_header(fmt)[1]
+        self._formats = list(dict.fromkeys(filter(None, (fmt, self._layout.markers))))
+        self._markers = tuple(m.rstrip() for each in self._formats for m in (each.open, each.close))
 
     def block(self, reasoning: str) -> str:
         """A block, up to and with its closer."""
@@ -37,11 +39,10 @@ class Blocks:
     @cached_property
     def _stub(self) -> str:
         """An opener, a closer or an empty block, in the template's markers or the caller's."""
-        formats = dict.fromkeys(filter(None, (self.format, self._layout.markers)))
         before = re.escape(self._layout.spacing.before_open)
-        opener = "|".join(re.escape(each.open) for each in formats)
+        opener = "|".join(re.escape(each.open) for each in self._formats)
         # A closer that also ends other messages (Harmony's) is no block by itself.
-        closer = "|".join(re.escape(each.close) for each in formats)
+        closer = "|".join(re.escape(each.close) for each in self._formats)
         bare = "" if self.format.answer_open else rf"|(?:{closer})\s*"
         return rf"(?:{before})?(?:{opener})\s*(?:(?:{closer})\s*)?{bare}"
 
@@ -51,6 +52,8 @@ class Blocks:
 
     def supplied(self, prompt: str) -> str:
         """The opener, or the empty block, that ends a generation prompt; often ""."""
+        if not prompt.rstrip().endswith(self._markers):
+            return ""
         found = self._at_end.search(prompt, max(0, len(prompt) - 160))
         return found[0] if found else ""
 

@@ -9,15 +9,13 @@ from thinktrace.core.errors import InputError
 from thinktrace.core.model import Evidence
 from thinktrace.templates.markers import with_reasoning
 from thinktrace.templates.messages import Turn
+from thinktrace.templates.patterns import Ordinary, Patterns, placeholder
 from thinktrace.templates.rendering import Renderer, mark, marked, unmarked
 from thinktrace.templates.sentinels import edges
 from thinktrace.templates.stops import Stops
 from thinktrace.templates.template import RenderError
 
-# A template that passes this through unchanged is taken to pass any text through.
-_AWKWARD = " \"q\" 'r' <b> & {c} \\n\r\n\n\n\t é  /think "
-_THOUGHT, _ANSWER = mark("t") + _AWKWARD + mark("u"), mark("v") + _AWKWARD + mark("w")
-_MAX_PATTERNS = 512
+_THOUGHT, _TEXT = placeholder(0), placeholder(1)
 
 
 class Caveat(StrEnum):
@@ -50,39 +48,65 @@ class Completer:
         self._has_blocks = renderer.info.detected
         # Markers in the vocabulary alone are also found in models that never use them.
         self._add_empty = add_empty and renderer.layout.evidence is not Evidence.VOCABULARY
-        self._patterns: dict[tuple[Any, ...], tuple[list[str], list[str], TurnText] | None] = {}
+        self._ordinary = Ordinary(renderer.template.source)
+        self._prompts = Patterns[list[str]]()
+        self._completions = Patterns[tuple[list[str], list[str], TurnText]]()
 
     def turn_text(self, turns: Sequence[Turn], options: dict[str, Any]) -> TurnText:
         """The last of `turns`, which is the assistant's."""
-        prompt = self._renderer.render(turns[:-1], True, self._history, options, shield_all=True)
-        return self._from_pattern(turns, prompt, options) or self.rendered(turns, prompt, options)
+        if not self._has_blocks:
+            turns = [*(Turn(turn.message) for turn in turns[:-1]), turns[-1]]
+        prompt = self._filled_prompt(turns[:-1], options) or self.prompt(turns[:-1], options)
+        return self._filled(turns, prompt, options) or self.rendered(turns, prompt, options)
 
-    def _from_pattern(
+    def prompt(self, turns: Sequence[Turn], options: dict[str, Any]) -> str:
+        return self._renderer.render(turns, True, self._history, options, shield_all=True)
+
+    def _filled_prompt(self, turns: Sequence[Turn], options: dict[str, Any]) -> str | None:
+        """For a first question, with or without a system message."""
+        *earlier, (message, _) = turns
+        lead, question, trail = edges(message["content"])
+        first = all(turn.message["role"] == "system" for turn in earlier)
+        if not (first and question and len(message) == 2 and self._ordinary(question)):
+            return None
+
+        def make() -> list[str] | None:
+            blank = Turn({**message, "content": lead + _TEXT + trail})
+            parts = self._renderer.with_marks([*earlier, blank], True, None, options).split(_TEXT)
+            return (
+                parts if len(parts) == 2 and unmarked(joined := "".join(parts)) == joined else None
+            )
+
+        parts = self._prompts.get((message["role"], lead, trail, repr((earlier, options))), make)
+        return question.join(parts) if parts else None
+
+    def _filled(
         self, turns: Sequence[Turn], prompt: str, options: dict[str, Any]
     ) -> TurnText | None:
-        """Rendering is the main cost, so an ordinary turn is filled into one rendered before."""
+        """For a turn that is text and no more."""
         message, reasoning = turns[-1]
         lead, answer, trail = edges(message["content"])
         before, thought, after = edges(reasoning or "")
-        if len(message) > 2 or not answer:
+        if not (answer and len(message) == 2 and self._ordinary(answer + thought)):
             return None
-        supplied = self._blocks.supplied(prompt)
-        shape = (reasoning is None, bool(thought), before, after, lead, trail, supplied)
-        switches = [(k, v) for k, v in options.items() if isinstance(v, bool | str)]
-        key = (*shape, *switches, len(options), *(turn.message["role"] for turn in turns[-4:]))
-        if key not in self._patterns:
-            if len(self._patterns) >= _MAX_PATTERNS:
-                return None
+
+        def make() -> tuple[list[str], list[str], TurnText] | None:
             blank = Turn(
-                {**message, "content": lead + _ANSWER + trail},
+                {**message, "content": lead + _TEXT + trail},
                 before + _THOUGHT + after if thought else reasoning,
             )
             text = self.rendered([*turns[:-1], blank], prompt, options, finish=str)
-            think, response = text.think.split(_THOUGHT), text.response.split(_ANSWER)
+            think, response = text.think.split(_THOUGHT), text.response.split(_TEXT)
             fits = len(think) == 1 + text.reasons and len(response) == 2 and text.prompt == prompt
-            parts = list(map(unmarked, think)), list(map(unmarked, response))
-            self._patterns[key] = (*parts, text) if fits else None
-        if (pattern := self._patterns[key]) is None:
+            return (
+                (list(map(unmarked, think)), list(map(unmarked, response)), text) if fits else None
+            )
+
+        supplied = self._blocks.supplied(prompt) if self._has_blocks else ""
+        shape = (reasoning is None, bool(thought), before, after, lead, trail, supplied)
+        switches = [pair for pair in options.items() if isinstance(pair[1], bool | str)]
+        key = (*shape, *switches, len(options), *[turn.message["role"] for turn in turns[-4:]])
+        if (pattern := self._completions.get(key, make)) is None:
             return None
         think, response, text = pattern
         return TurnText(

@@ -25,7 +25,7 @@ from thinktrace.templates.switches import Switch, find_switch
 from thinktrace.templates.template import Template
 
 _log = logging.getLogger("thinktrace")
-_cache: dict[tuple[str, str | None, str | None], ModelInfo] = {}
+_cache: dict[tuple[str, str | None], ModelInfo] = {}
 _warned: set[str] = set()
 
 
@@ -56,7 +56,7 @@ def resolve(template: Template, info: ModelInfo | None, override_tag: str | None
 
 def detect(template: Template) -> ModelInfo:
     """Detection without the warning."""
-    key = (template.source, template.token("bos_token"), template.token("eos_token"))
+    key = (template.source, template.token("eos_token"))
     info = _cache.get(key)
     if info is None:
         info = _cache[key] = _probe(template)

@@ -35,10 +35,10 @@ def to_turns(messages: Iterable[Any]) -> list[Turn]:
 
 
 def _turn(given: Any) -> Turn:
+    if type(given) is dict and given.keys() == _PLAIN_KEYS and type(given["content"]) is str:
+        return Turn(dict(given))
     if not isinstance(given, Mapping) or not given.get("role"):
         raise InputError(f"a message needs a role and content; got {str(given)[:80]}")
-    if given.keys() == _PLAIN_KEYS and type(given["content"]) is str:
-        return Turn(dict(given))
     message = without_nulls(given)
     if not message.get("tool_calls"):
         message.pop("tool_calls", None)

@@ -5,6 +5,8 @@ from typing import Any
 
 from thinktrace.core.errors import InputError
 
+_NOT_FAST = "Masks need a fast tokenizer. Load it with use_fast=True."
+
 
 def rust_backend(tokenizer: Any) -> Any | None:
     """The `tokenizers` object behind a fast tokenizer, set to encode texts as they are."""
@@ -40,7 +42,7 @@ class Encoder:
     def __init__(self, tokenizer: Any, sample_prompt: str) -> None:
         self._tokenizer = tokenizer
         if not getattr(tokenizer, "is_fast", True):
-            raise InputError("Masks need a fast tokenizer. Load it with use_fast=True.")
+            raise InputError(_NOT_FAST)
         # SentencePiece adds a space at the start of a text, but not after one of these.
         whole = self.ids([sample_prompt + "Hello"])[0]
         anchors = ["", *getattr(tokenizer, "all_special_tokens", [])[:1], "\n"]
@@ -69,28 +71,32 @@ class Encoder:
         ]
 
     def _cut(self, texts: Sequence[str], cuts: Sequence[int]) -> list[tuple[list[int], int]]:
-        backend = rust_backend(self._tokenizer)
-        if backend is None:
-            return [self._cut_slowly(text, cut) for text, cut in zip(texts, cuts, strict=True)]
-        encodings = backend.encode_batch(texts, add_special_tokens=False)
-        return [self._cut_one(*each) for each in zip(encodings, texts, cuts, strict=True)]
+        """Offsets cost half as much again, so the shorter side is tokenised alone and matched."""
+        sides = [t[:c] if 2 * c <= len(t) else t[c:] for t, c in zip(texts, cuts, strict=True)]
+        distinct = list(dict.fromkeys(sides))
+        encoded = self.ids([*texts, *distinct])
+        alone, found = dict(zip(distinct, encoded[len(texts) :], strict=True)), []
+        for text, cut, side, ids in zip(texts, cuts, sides, encoded, strict=False):
+            own = alone[side]
+            start = 0 if 2 * cut <= len(text) else len(ids) - len(own)
+            if ids[start : start + len(own)] == own and (start or 2 * cut <= len(text)):
+                found.append((ids, start or len(own)))
+            else:
+                found.append(self._cut_by_offsets(text, cut))
+        return found
 
-    def _cut_one(self, encoding: Any, text: str, cut: int) -> tuple[list[int], int]:
-        at = encoding.char_to_token(cut)
-        if at is None:  # some tokenizers leave spaces out of their offsets
-            return encoding.ids, sum(end <= cut for _, end in encoding.offsets)
-        if text[max(encoding.token_to_chars(at)[0], len(self._anchor)) : cut].strip():
-            # One token, such as `><`, holds the end of the closer and the start of the answer.
-            before, after = self.ids([text[:cut]])[0], self.completions([text[cut:]], [0])[0][0]
-            return before + after, len(before)
-        return encoding.ids, at
-
-    def _cut_slowly(self, text: str, cut: int) -> tuple[list[int], int]:
+    def _cut_by_offsets(self, text: str, cut: int) -> tuple[list[int], int]:
         try:
             encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
         except NotImplementedError:
-            raise InputError("Masks need a fast tokenizer. Load it with use_fast=True.") from None
-        return list(encoded["input_ids"]), sum(end <= cut for _, end in encoded["offset_mapping"])
+            raise InputError(_NOT_FAST) from None
+        spans = encoded["offset_mapping"]
+        at = sum(end <= cut for _, end in spans)
+        if at < len(spans) and text[max(spans[at][0], len(self._anchor)) : cut].strip():
+            # One token, such as `><`, holds the end of the closer and the start of the answer.
+            before, after = self.ids([text[:cut]])[0], self.completions([text[cut:]], [0])[0][0]
+            return before + after, len(before)
+        return list(encoded["input_ids"]), at
 
     def tail_length(self, ids: list[int], tail: str) -> int:
         """How many of the last tokens spell `tail`."""
