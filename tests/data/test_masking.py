@@ -173,6 +173,12 @@ def test_literal_tags_survive_in_questions_and_in_earlier_answers():
         assert row.partition("«")[2].startswith(answer["content"])
 
 
+def test_an_everyday_tag_that_leads_an_answer_is_the_answer():
+    content = "<reasoning>R</reasoning><answer>A</answer>"
+    (row,) = rows([[ASK, {**ANSWER, "content": content}]], masked=ANSWER_ONLY)
+    assert row.endswith(f"«{content}<|im_end|>»")
+
+
 def test_overlong_rows(caplog):
     data = [[ASK, ANSWER], [ASK, {**ANSWER, "content": "word " * 50}]]
     tokenizer = with_template("qwen3.jinja")

@@ -73,6 +73,7 @@ def test_each_output_is_judged_against_its_own_prompt():
             ["truncated"] * 2,
             ["missing"],
         ]
+    assert parse("a", model_info=PLAIN, prompt=[opened, bare]).status == "truncated"
     assert parse("a", model_info=PLAIN, prompt=opened, add_generation_reasoning=False).answer == "a"
 
 

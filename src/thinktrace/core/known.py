@@ -5,7 +5,7 @@ from thinktrace.core.format import Format
 THINK = Format("<think>", "</think>")
 GEMMA = Format("<|channel>thought", "<channel|>")
 
-FORMATS = (
+UNMISTAKABLE = (
     THINK,
     Format("[THINK]", "[/THINK]"),
     Format(
@@ -30,6 +30,10 @@ FORMATS = (
         ("<|end_message|>", "<|content_model_end_sampling|>"),
     ),
     Format("to=self<|message|>", "<|eom|>", "<|start|>assistant to=user<|message|>"),
+)
+# A prompt may well ask for the others as part of the answer.
+FORMATS = (
+    *UNMISTAKABLE,
     Format("<thinking>", "</thinking>"),
     Format("<thought>", "</thought>"),
     Format("<reasoning>", "</reasoning>"),

@@ -1,7 +1,6 @@
 """The reasoning interceptor, for the proxy and for a caller's own process."""
 
 import copy
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
@@ -22,10 +21,6 @@ from thinktrace.proxy.totals import Totals
 from thinktrace.templates.detection import detect_model
 from thinktrace.templates.loading import load_encoder, load_tokenizer
 from thinktrace.templates.template import Template
-
-# A prompt may well ask for <reasoning> or [THOUGHT] as part of the answer, so those need naming.
-_EVERYDAY_TAG = re.compile(r"<(?!think>)[a-z]+>|\[(?!THINK\])[A-Z]+\]")
-_UNMISTAKABLE = tuple(fmt for fmt in known.FORMATS if not _EVERYDAY_TAG.fullmatch(fmt.open))
 
 
 class ResponseReasoningInterceptor:
@@ -116,7 +111,7 @@ def start_run(
     tracking = options.enable_reasoning_tracking
     inline = options.migrate_reasoning_content or options.reasoning_field == "inline"
     rules = Rules(
-        _UNMISTAKABLE if guess_format and not options.model else (fmt,),
+        known.UNMISTAKABLE if guess_format and not options.model else (fmt,),
         keep_text=tracking and (options.store_text or encoder is not None),
         return_unclosed=options.include_if_not_finished and options.add_reasoning and not inline,
     )

@@ -82,7 +82,7 @@ def lift_inline(turn: Turn, fmt: Format) -> Turn:
     text = content.lstrip()
     if not text.startswith((fmt.open, "<", "[", "◁")):
         return turn
-    for each in (fmt, *known.FORMATS):
+    for each in (fmt, *known.UNMISTAKABLE):
         if text.startswith(each.open):
             reasoning, answer, closed = _leading_block(text, each)
             given = (turn.reasoning or "").strip()

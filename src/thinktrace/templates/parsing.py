@@ -84,6 +84,8 @@ def parse(
         return parsed_response(split(response, inside), tag, None)
 
     texts, sizes = _flatten(response)
+    if isinstance(response, str) and isinstance(prompt, list):
+        prompt = prompt[:1]
     prompts = _spread("prompt", prompt, len(texts), sizes)
     reasons = _spread("finish_reason", finish_reason, len(texts), sizes)
     if add_generation_reasoning is None:
