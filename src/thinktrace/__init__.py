@@ -29,17 +29,33 @@ if TYPE_CHECKING:
     from thinktrace.core.truncation import Truncation as Truncation
     from thinktrace.data.audit import AuditReport as AuditReport
     from thinktrace.data.audit import audit as audit
+    from thinktrace.data.curves import ProbeResult as ProbeResult
     from thinktrace.data.masking import MaskType as MaskType
     from thinktrace.data.masking import apply_mask as apply_mask
     from thinktrace.data.teacher import build_prompts as build_prompts
     from thinktrace.data.teacher import extract_distilled_reasoning as extract_distilled_reasoning
     from thinktrace.data.teacher import to_conversations as to_conversations
     from thinktrace.data.teacher import update_records as update_records
+    from thinktrace.evaluation.budget import ThinkingBudget as ThinkingBudget
+    from thinktrace.evaluation.distill import DistillResult as DistillResult
+    from thinktrace.evaluation.distill import distill as distill
+    from thinktrace.evaluation.evaluate import EvalResult as EvalResult
+    from thinktrace.evaluation.evaluate import eval as eval
+    from thinktrace.proxy.config import AdapterConfig as AdapterConfig
+    from thinktrace.proxy.config import InterceptorConfig as InterceptorConfig
+    from thinktrace.proxy.reasoning import (
+        ResponseReasoningInterceptor as ResponseReasoningInterceptor,
+    )
     from thinktrace.templates.chat import apply_chat_template as apply_chat_template
     from thinktrace.templates.chat import apply_chat_templates as apply_chat_templates
     from thinktrace.templates.detection import detect_model as detect_model
     from thinktrace.templates.detection import get_model_info as get_model_info
     from thinktrace.templates.parsing import parse as parse
+    from thinktrace.training.anchor import AnchorLoss as AnchorLoss
+    from thinktrace.training.callback import CollapseCallback as CollapseCallback
+    from thinktrace.training.probing import probe as probe
+    from thinktrace.training.repairing import RepairResult as RepairResult
+    from thinktrace.training.repairing import repair as repair
 
 _HOMES = {
     "Comparison": "core.comparison",
@@ -63,20 +79,35 @@ _HOMES = {
     "Truncation": "core.truncation",
     "AuditReport": "data.audit",
     "audit": "data.audit",
+    "ProbeResult": "data.curves",
     "MaskType": "data.masking",
     "apply_mask": "data.masking",
     "build_prompts": "data.teacher",
     "extract_distilled_reasoning": "data.teacher",
     "to_conversations": "data.teacher",
     "update_records": "data.teacher",
+    "ThinkingBudget": "evaluation.budget",
+    "DistillResult": "evaluation.distill",
+    "distill": "evaluation.distill",
+    "EvalResult": "evaluation.evaluate",
+    "eval": "evaluation.evaluate",
+    "AdapterConfig": "proxy.config",
+    "InterceptorConfig": "proxy.config",
+    "ResponseReasoningInterceptor": "proxy.reasoning",
     "apply_chat_template": "templates.chat",
     "apply_chat_templates": "templates.chat",
     "detect_model": "templates.detection",
     "get_model_info": "templates.detection",
     "parse": "templates.parsing",
+    "AnchorLoss": "training.anchor",
+    "CollapseCallback": "training.callback",
+    "probe": "training.probing",
+    "RepairResult": "training.repairing",
+    "repair": "training.repairing",
 }
 
-__all__ = list(_HOMES)
+# A star import leaves out what needs torch, and `eval`, which would hide the built-in.
+__all__ = sorted(_HOMES.keys() - {"AnchorLoss", "CollapseCallback", "ThinkingBudget", "eval"})
 
 
 def __dir__() -> list[str]:
@@ -90,5 +121,9 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'thinktrace' has no attribute {name!r}")
         from importlib import import_module
 
-        value = globals()[name] = getattr(import_module(f"thinktrace.{_HOMES[name]}"), name)
+        try:
+            module = import_module(f"thinktrace.{_HOMES[name]}")
+        except ModuleNotFoundError as error:
+            raise import_module("thinktrace.core.errors").missing(error) from None
+        value = globals()[name] = getattr(module, name)
         return value

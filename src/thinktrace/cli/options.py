@@ -75,6 +75,8 @@ SkipBad = Annotated[
 MaxRecord = Annotated[
     int, _option("Input", "--max-record-mb", min=1, help="The largest record, in MiB (64).")
 ]
+Prompts = Annotated[str, typer.Option(help="A file of prompts, in any layout that eval takes.")]
+System = Annotated[str | None, typer.Option(help="A system message for rows that have none.")]
 AsJson = Annotated[bool, _option("Output", "--json", help="Print JSON.")]
 Html = Annotated[
     Path | None, _option("Output", "--html", help="Also write a self-contained page here.")

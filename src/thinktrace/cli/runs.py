@@ -71,6 +71,10 @@ def read_run(paths: Sequence[str], options: ReadOptions) -> Summary:
 def write_page(path: Path, base: Summary, changes: list[Change] | None = None) -> None:
     from thinktrace.report.page import render_page
 
+    save_page(path, render_page(base, changes))
+
+
+def save_page(path: Path, page: str) -> None:
     with whole_file(path) as temporary:
-        temporary.write_text(render_page(base, changes), encoding="utf-8")
+        temporary.write_text(page, encoding="utf-8")
     print(f"Wrote {path}", file=sys.stderr)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby
 from typing import Any
 
 from thinktrace.core.errors import InputError
@@ -12,8 +12,8 @@ from thinktrace.data.columns import IGNORE_INDEX
 from thinktrace.data.conversations import to_conversation
 from thinktrace.data.findings import Finding, Inspector, Labelled
 from thinktrace.data.masking import numbered
-from thinktrace.data.rows import structured
 from thinktrace.data.source import BadRecordError, OnBad, refuse
+from thinktrace.data.tokenised import decode, decoded_rows, is_tokenised
 from thinktrace.data.turns import as_text, with_arguments
 from thinktrace.templates.detection import resolve
 from thinktrace.templates.markers import with_reasoning
@@ -140,8 +140,9 @@ class Auditor:
 
     def _judge(self, row: Any) -> Iterator[tuple[Labelled, set[Finding], int]]:
         off = self._renderer.layout.switched_off(self._options)
-        if isinstance(row, Mapping) and row.get("input_ids") is not None:
-            for labelled in self._decoded(row):
+        if is_tokenised(row):
+            tokenizer = self._tokenizer("Tokenised data")
+            for labelled in decoded_rows(row, tokenizer, self._max_length, self._ignore_index):
                 yield labelled, *self._inspector.inspect(labelled, False, off)
         elif isinstance(row, Mapping) and _is_rendered(row):
             labelled = self._all_trained(row["text"])
@@ -186,28 +187,8 @@ class Auditor:
         if limit and 4 * len(text) > limit:
             tokenizer = self._tokenizer("max_length")
             ids = tokenizer.encode(text, add_special_tokens=False)
-            text = text if len(ids) <= limit else _decode(tokenizer, ids[:limit])
+            text = text if len(ids) <= limit else decode(tokenizer, ids[:limit])
         return Labelled(text, b"\1" * len(text))
-
-    def _decoded(self, row: Mapping[str, Any]) -> Iterator[Labelled]:
-        """One for the row, or for each sequence that is packed into it."""
-        tokenizer, ids = self._tokenizer("Tokenised data"), _numbers(row, "input_ids")
-        if row.get("labels") is not None:
-            loss = [label != self._ignore_index for label in _numbers(row, "labels", len(ids))]
-        else:
-            names = [n for n in ("assistant_masks", "completion_mask") if row.get(n) is not None]
-            masks = [_numbers(row, name, len(ids)) for name in names]
-            loss = [all(flags) for flags in zip([1] * len(ids), *masks, strict=True)]
-        tokens = list(zip(ids, loss, strict=True))
-        if row.get("attention_mask") is not None:
-            seen = _numbers(row, "attention_mask", len(ids))
-            tokens = [token for token, kept in zip(tokens, seen, strict=True) if kept]
-        sizes = [len(tokens)] if row.get("seq_lengths") is None else _numbers(row, "seq_lengths")
-        for start, end in pairwise([0, *accumulate(sizes)]):
-            runs = groupby(tokens[start:end][: self._max_length], lambda token: token[1])
-            pieces = [(_decode(tokenizer, [token for token, _ in run]), on) for on, run in runs]
-            loss_bytes = b"".join(bytes([on]) * len(piece) for piece, on in pieces)
-            yield Labelled("".join(piece for piece, _ in pieces), loss_bytes)
 
     def _tokenizer(self, needer: str) -> Any:
         tokenizer = self._renderer.template.tokenizer
@@ -219,22 +200,6 @@ class Auditor:
 def _is_rendered(row: Mapping[str, Any]) -> bool:
     """TRL's plain layout: a `text` column that has been through the template already."""
     return isinstance(row.get("text"), str) and row.get("messages") is None
-
-
-def _numbers(row: Mapping[str, Any], name: str, size: int | None = None) -> list[int]:
-    value = structured(row[name])
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if not isinstance(value, list) or not set(map(type, value)) <= {int, bool}:
-        raise InputError(f"{name} must be a list of whole numbers")
-    if size is not None and len(value) != size:
-        raise InputError(f"{name} has {len(value)} values for {size} tokens")
-    return value
-
-
-def _decode(tokenizer: Any, ids: list[int]) -> str:
-    if ids and not 0 <= min(ids) <= max(ids) < len(tokenizer):
-        raise InputError("a token id is outside the vocabulary. Is this the right tokenizer?")
-    return str(tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
 
 def _excerpt(row: Labelled, at: int) -> Excerpt:

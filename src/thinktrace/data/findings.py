@@ -69,6 +69,8 @@ class Inspector:
         self._stop = re.compile("|".join(map(re.escape, info.format.stop)) or "(?!)")
         states: list[dict[str, Any]] = [{**dict(layout.on), **options}]
         states += [] if layout.off is None else [dict(layout.off)]
+        prompt = renderer.plain(question, True, states[0])
+        self._prompt_ending = prompt[prompt.rfind(self._header) :]
         # How a prompt may end: a row has to go on from one of these.
         self._endings = [
             blocks.supplied(renderer.plain(question, True, s)).lstrip() for s in states
@@ -108,6 +110,11 @@ class Inspector:
         if self._doubled and row.text.replace(" ", "", 2).startswith(self._doubled):
             found.add(Finding.PROMPT_MISMATCH)
         return found, shown
+
+    def prompt_of(self, row: Labelled) -> str | None:
+        """The row up to the header of its first turn, ended as a prompt with thinking on is."""
+        at = row.text.find(self._header) if self._header else -1
+        return row.text[:at] + self._prompt_ending if at > 0 else None
 
     @staticmethod
     def _is_cut(turn: _Turn) -> bool:

@@ -37,7 +37,10 @@ def render_page(base: Summary, changes: list[Change] | None = None) -> str:
     runs = [
         _Run(name, summary, change, _histogram(summary, step))
         for name, summary, change in zip(
-            wording.short_names(summaries), summaries, [None, *changes], strict=True
+            wording.short_names([s.name for s in summaries]),
+            summaries,
+            [None, *changes],
+            strict=True,
         )
     ]
     gravest = worst(changes) if changes else None

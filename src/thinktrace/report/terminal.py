@@ -64,7 +64,7 @@ def print_stats(run: Summary, console: Console | None = None) -> None:
 def print_comparison(base: Summary, changes: list[Change]) -> None:
     console = output_console()
     runs = [base, *(change.run for change in changes)]
-    names = wording.short_names(runs)
+    names = wording.short_names([run.name for run in runs])
     if len(changes) == 1:
         console.print(_pair_table(base, changes[0], names), "")
     else:

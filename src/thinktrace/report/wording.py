@@ -110,9 +110,9 @@ def pairing_notes(change: Change) -> list[str]:
     return []
 
 
-def short_names(runs: list[Summary]) -> list[str]:
+def short_names(names: list[str]) -> list[str]:
     """The runs' names without the folders and the ending that they all share."""
-    parts = [run.name.replace("\\", "/").split("/") for run in runs]
+    parts = [name.replace("\\", "/").split("/") for name in names]
     while all(len(each) > 1 and each[0] == parts[0][0] for each in parts):
         parts = [each[1:] for each in parts]
     while all(len(each) > 1 and each[-1] == parts[0][-1] for each in parts):

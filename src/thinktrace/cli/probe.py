@@ -1,0 +1,40 @@
+"""`thinktrace probe`"""
+
+from typing import Annotated
+
+import typer
+
+from thinktrace.cli import options as o
+from thinktrace.data.curves import probe_json
+from thinktrace.report.probes import print_probes
+from thinktrace.training.probing import probe
+
+
+def command(
+    model: Annotated[str, typer.Argument(help="A hub name or a model folder.")],
+    prompts: o.Prompts,
+    adapter: Annotated[str | None, typer.Option(help="A PEFT adapter to put on the model.")] = None,
+    temperature: Annotated[float, typer.Option(help="Give the chances at this temperature.")] = 1.0,
+    system: o.System = None,
+    switch: o.Switch = None,
+    tag: o.Tag = None,
+    limit: Annotated[int | None, typer.Option(help="Use only the first prompts.")] = None,
+    batch_size: Annotated[int, typer.Option(help="Prompts per forward pass.")] = 8,
+    as_json: o.AsJson = False,
+) -> None:
+    """Give the chance that a model skips its reasoning, without generating."""
+    result = probe(
+        model,
+        prompts,
+        adapter=adapter,
+        temperature=temperature,
+        system=system,
+        switches=o.switches(switch),
+        tag=tag,
+        limit=limit,
+        batch_size=batch_size,
+    )
+    if as_json:
+        o.print_json(probe_json(result))
+    else:
+        print_probes({adapter or model: result})

@@ -1,0 +1,98 @@
+"""The run file of a guarded training run: JSON Lines, one probe a line."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import fmean
+
+from thinktrace.core.errors import InputError
+from thinktrace.data.output import whole_file
+from thinktrace.data.rows import read_rows
+
+_KEY, _VERSION = "thinktrace_curve", 1
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """Each prompt's chance that the block is skipped, and that it is closed empty."""
+
+    missing: tuple[float, ...]
+    empty: tuple[float, ...]
+
+    @property
+    def p_missing(self) -> float:
+        """The mean chance of an answer with no block."""
+        return fmean(self.missing)
+
+    @property
+    def p_empty(self) -> float:
+        """The mean chance of an empty block."""
+        return fmean(self.empty)
+
+    @property
+    def p_think(self) -> float:
+        """The mean chance that the model begins to reason."""
+        return max(0.0, 1 - self.p_missing - self.p_empty)
+
+
+@dataclass(frozen=True)
+class Point:
+    """`prompts` is a digest of them. `sampled` has the four rates, if the step also generated."""
+
+    step: int
+    probe: ProbeResult
+    prompts: str
+    sampled: dict[str, float] | None = None
+
+
+def probe_json(probe: ProbeResult) -> dict[str, object]:
+    means = {name: getattr(probe, name) for name in ("p_missing", "p_empty", "p_think")}
+    return means | asdict(probe)
+
+
+def write_curve(path: Path, points: Sequence[Point]) -> None:
+    lines = [
+        {
+            _KEY: _VERSION,
+            "step": p.step,
+            **probe_json(p.probe),
+            "prompts": p.prompts,
+            "sampled": p.sampled,
+        }
+        for p in points
+    ]
+    with whole_file(path) as temporary:
+        temporary.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
+
+
+def is_curve(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return f'{{"{_KEY}"'.encode() in file.read(32)
+
+
+def read_curve(path: Path) -> list[Point]:
+    points = []
+    for place, line in read_rows(path):
+        if line.get(_KEY) != _VERSION:
+            raise InputError(
+                f"{place}: not a version {_VERSION} curve. A newer thinktrace may read it."
+            )
+        try:
+            chances = (tuple(map(float, line[name])) for name in ("missing", "empty"))
+            probe = ProbeResult(*chances)
+            if not len(probe.missing) == len(probe.empty) > 0:
+                raise ValueError("no chance for each prompt")
+            points.append(Point(int(line["step"]), probe, line["prompts"], line.get("sampled")))
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{place}: the probe is damaged ({error}). Remove the line.") from None
+    if not points:
+        raise InputError(f"{path} holds no probe.")
+    return points
+
+
+def first_fall(points: Sequence[Point], tolerance: float) -> Point | None:
+    """The first probe whose chance of thinking is more than `tolerance` below the start's."""
+    return next((p for p in points if p.probe.p_think < points[0].probe.p_think - tolerance), None)

@@ -1,0 +1,1 @@
+"""Guard a training run: probe, callback, anchor loss and adapter repair. Needs torch."""

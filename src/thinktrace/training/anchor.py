@@ -1,0 +1,177 @@
+"""Hold a model's choice to think to the base model's while it learns something else."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from accelerate.utils import broadcast_object_list
+from transformers import TrainerCallback
+
+from thinktrace.core.errors import InputError
+from thinktrace.data.output import whole_file
+from thinktrace.evaluation.settings import check_range
+from thinktrace.evaluation.tasks import Rows
+from thinktrace.templates.tokens import Encoder
+from thinktrace.training.hosting import Host
+from thinktrace.training.passes import as_base, has_adapter, logits_at, undisturbed
+from thinktrace.training.prompts import EncodedPrompt
+from thinktrace.training.sampling import generated
+
+_PROMPTS = 64
+# The reference keeps this many tokens per position, and all the others as one.
+_KEPT_TOKENS = 128
+_CLOSING_POSITIONS = 8
+_FILE_VERSION = 1
+
+
+@dataclass
+class _Anchor:
+    """Where to hold the model, and the base model's log-probabilities there once they are known."""
+
+    ids: list[int]
+    positions: int  # the last so many
+    tokens: Any = None
+    base: Any = None
+
+
+class AnchorLoss(TrainerCallback):  # type: ignore[misc]
+    """Adds `weight` times KL(base, model) at the positions that open a block. Use masked rows.
+
+    Each optimiser step gets passes of its own over `batch_size` of the `prompts` (default: 64
+    from the training set), so accumulation and packing don't change its strength. With `traces`,
+    the base model first writes that many, and each step also holds the close of one. The base
+    model is the disabled adapter, or else one pass before training, kept in the output folder for
+    a resumed run. The term is logged as `thinktrace/anchor_kl`, apart from the loss.
+    """
+
+    def __init__(
+        self,
+        weight: float = 1.0,
+        *,
+        prompts: Rows | None = None,
+        batch_size: int = 1,
+        traces: int = 0,
+        max_tokens: int = 1024,
+        tokenizer: Any = None,
+        tag: str | None = None,
+        switches: dict[str, Any] | None = None,
+    ) -> None:
+        check_range("weight", weight, 0, kind=float)
+        check_range("batch_size", batch_size, 1)
+        check_range("traces", traces, 0)
+        check_range("max_tokens", max_tokens, 1)
+        self._weight, self._batch_size = weight, batch_size
+        self._traces, self._max_tokens = traces, max_tokens
+        self._given, self._hosting = prompts, (tokenizer, tag, switches)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Choose the prompts, and get the base model's choices on them."""
+        host = self._host = Host(*self._hosting)
+        if host.trainer.is_fsdp_enabled or host.trainer.is_deepspeed_enabled:
+            raise InputError("AnchorLoss runs on one device or under DDP, not FSDP or DeepSpeed.")
+        self._recent: list[float] = []
+        path, main = Path(args.output_dir, "anchor.pt"), state.is_world_process_zero
+        if state.global_step and not has_adapter(host.model):
+            self._openings, self._closings = _load(path, main)
+            return
+        prompts = host.prompts(self._given, _PROMPTS)
+        self._openings = self._find_openings(prompts)
+        self._closings = self._find_closings(prompts[: self._traces]) if self._traces else []
+        if not has_adapter(host.model):
+            # The base model is gone after the first step.
+            for anchor in (*self._openings, *self._closings):
+                self._refer(anchor)
+            if main:
+                _save(path, self._openings, self._closings)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Leave the anchor's gradient for the step's own batches to add to."""
+        turn, size = state.global_step * args.world_size + args.process_index, self._batch_size
+        openings = [self._openings[(turn * size + at) % len(self._openings)] for at in range(size)]
+        divergence = sum(self._pull(anchor, 1 / size) for anchor in openings)
+        if self._closings:
+            divergence += self._pull(self._closings[turn % len(self._closings)], 1)
+        self._recent.append(divergence)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Log when the trainer does."""
+        if control.should_log and self._recent:
+            self._host.log({"anchor_kl": fmean(self._recent)})
+            self._recent.clear()
+
+    def _find_openings(self, prompts: list[EncodedPrompt]) -> list[_Anchor]:
+        """The positions predict what is left of the opening, and the first token of the trace."""
+        tokenizer, blocks = self._host.renderer.template.tokenizer, self._host.renderer.blocks
+        encoder = Encoder(tokenizer, tokenizer.decode(prompts[0].ids))
+        opening = encoder.completions([blocks.opening], [0])[0][0]
+        rows = [(len(p.ids), [*p.ids, *([] if p.inside else opening)]) for p in prompts]
+        return [_Anchor(ids, len(ids) - start + 1) for start, ids in rows]
+
+    def _find_closings(self, prompts: list[EncodedPrompt]) -> list[_Anchor]:
+        """The positions predict the last tokens of a real trace, up to the end of its closer."""
+        host, anchors = self._host, []
+        tokenizer, closer = host.renderer.template.tokenizer, host.renderer.info.close_tag
+        with undisturbed(host.model), as_base(host.model):
+            outputs = generated(replace(host.settings, max_tokens=self._max_tokens), prompts)
+        for prompt, (tokens, parsed) in zip(prompts, outputs, strict=True):
+            if parsed.has_valid_reasoning:
+                end = _tokens_through(closer, tokens, tokenizer)
+                ids = [*prompt.ids, *tokens[: end - 1]]
+                anchors.append(_Anchor(ids, min(end, _CLOSING_POSITIONS)))
+        if not anchors:
+            raise InputError("The base model finished none of its traces. Raise max_tokens.")
+        return anchors
+
+    def _refer(self, anchor: _Anchor) -> None:
+        model = self._host.model
+        if anchor.base is None:
+            with undisturbed(model), torch.no_grad(), as_base(model):
+                logits = logits_at(model, anchor.ids, anchor.positions)
+            tokens = logits.topk(min(_KEPT_TOKENS, logits.shape[-1] - 1)).indices
+            anchor.tokens, anchor.base = tokens.cpu(), _lumped(logits, tokens).cpu()
+
+    def _pull(self, anchor: _Anchor, share: float) -> float:
+        model, scaler = self._host.model, self._host.trainer.accelerator.scaler
+        self._refer(anchor)
+        with undisturbed(model):
+            logits = logits_at(model, anchor.ids, anchor.positions)
+            own, base = (
+                _lumped(logits, anchor.tokens.to(logits.device)),
+                anchor.base.to(logits.device),
+            )
+            divergence = share * (base.exp() * (base - own)).sum()
+            loss = self._weight * divergence
+            # Under DDP these gradients stay local until the step's last batch averages them all.
+            (scaler.scale(loss) if scaler else loss).backward()
+        return float(divergence.item())
+
+
+def _tokens_through(text: str, tokens: list[int], tokenizer: Any) -> int:
+    sizes = range(len(tokens))
+    return bisect_left(sizes, True, key=lambda size: text in tokenizer.decode(tokens[:size]))
+
+
+def _lumped(logits: Any, tokens: Any) -> Any:
+    """Log-probabilities of these tokens, and last of all the others together."""
+    log_chances = logits.log_softmax(-1)
+    others = log_chances.scatter(-1, tokens, torch.finfo(logits.dtype).min / 2)
+    return torch.cat([log_chances.gather(-1, tokens), others.logsumexp(-1, keepdim=True)], -1)
+
+
+def _save(path: Path, *kinds: list[_Anchor]) -> None:
+    with whole_file(path) as temporary:
+        anchors = [list(map(vars, kind)) for kind in kinds]
+        torch.save({"version": _FILE_VERSION, "anchors": anchors}, temporary)
+
+
+def _load(path: Path, main: bool) -> list[list[_Anchor]]:
+    found = torch.load(path, weights_only=True) if main and path.exists() else {}
+    saved = broadcast_object_list([found])[0]
+    if saved.get("version") != _FILE_VERSION:
+        raise InputError(
+            f"Resuming needs {path} as the first start wrote it. Use that run's folder."
+        )
+    return [[_Anchor(**each) for each in kind] for kind in saved["anchors"]]

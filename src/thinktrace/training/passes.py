@@ -1,0 +1,68 @@
+"""Forward passes of our own, which leave a model and its training as they were."""
+
+import inspect
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy
+import torch
+
+
+@contextmanager
+def undisturbed(model: Any) -> Iterator[None]:
+    """Evaluation mode; afterwards each module's mode and all random state are put back."""
+    modes = [(module, module.training) for module in model.modules()]
+    states = random.getstate(), numpy.random.get_state()
+    device = model.device
+    devices = [device.index or 0] if device.type != "cpu" else []
+    model.eval()
+    try:
+        with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+            yield
+    finally:
+        random.setstate(states[0])
+        numpy.random.set_state(states[1])
+        for module, training in modes:
+            module.training = training
+
+
+def has_adapter(model: Any) -> bool:
+    return hasattr(model, "disable_adapter")
+
+
+def as_base(model: Any) -> AbstractContextManager[Any]:
+    """A PEFT model without its adapter; any other as it is."""
+    return model.disable_adapter() if has_adapter(model) else nullcontext()
+
+
+def left_padded(rows: Sequence[Sequence[int]], device: Any) -> tuple[Any, Any]:
+    """Token ids and their attention mask."""
+    width = max(map(len, rows))
+    ids = [[row[0]] * (width - len(row)) + list(row) for row in rows]
+    mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
+    return torch.tensor(ids, device=device), torch.tensor(mask, device=device)
+
+
+def next_logits(model: Any, ids: Any, mask: Any, cache: Any) -> tuple[Any, Any]:
+    """Each row's logits for the next token, and the cache. `mask` covers the cache too."""
+    positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+    optional = _accepted(model, logits_to_keep=1, position_ids=positions)
+    output = model(
+        input_ids=ids, attention_mask=mask, past_key_values=cache, use_cache=True, **optional
+    )
+    return output.logits[:, -1].float(), output.past_key_values
+
+
+def logits_at(model: Any, ids: list[int], last: int) -> Any:
+    """The logits of one row at its `last` positions."""
+    optional = _accepted(model, logits_to_keep=last)
+    output = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False, **optional)
+    return output.logits[0, -last:].float()
+
+
+def _accepted(model: Any, **arguments: Any) -> dict[str, Any]:
+    inner = model.get_base_model() if has_adapter(model) else model
+    takes = inspect.signature(type(inner).forward).parameters
+    return {name: value for name, value in arguments.items() if name in takes}

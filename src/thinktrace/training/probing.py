@@ -1,0 +1,54 @@
+"""Probe a model's choice to think."""
+
+from typing import Any
+
+from thinktrace.core.errors import InputError, require
+from thinktrace.data.curves import ProbeResult
+from thinktrace.evaluation.checkpoints import load_model
+from thinktrace.evaluation.prompting import Prompter
+from thinktrace.evaluation.settings import Settings, is_name
+from thinktrace.evaluation.tasks import Rows
+from thinktrace.training.prompts import given_prompts, reasoning_renderer
+
+
+def probe(
+    model: Any,
+    prompts: Rows,
+    *,
+    tokenizer: Any = None,
+    adapter: str | None = None,
+    temperature: float = 1.0,
+    system: str | None = None,
+    switches: dict[str, Any] | None = None,
+    tag: str | None = None,
+    limit: int | None = None,
+    batch_size: int = 8,
+) -> ProbeResult:
+    """The chance that a model skips its block or closes it empty, from a few forward passes.
+
+    `model` is a hub name, a folder, or a loaded model with its `tokenizer`. `prompts` are as for
+    `eval`; those that repeat, or that switch thinking off, are left out. The chances are those of
+    sampling at `temperature`, to within about 0.002.
+    """
+    require("torch", "train")
+    from thinktrace.training.openings import Openings
+
+    settings = Settings(
+        model=model,
+        tokenizer=tokenizer,
+        adapter=adapter,
+        temperature=temperature,
+        system=system,
+        switches=switches or {},
+        tag=tag,
+        limit=limit,
+        batch_size=batch_size,
+    )
+    if temperature == 0:
+        raise InputError("The probe gives chances, so its temperature must be above 0.")
+    renderer = reasoning_renderer(Prompter(settings).tokenizer, tag)
+    encoded = given_prompts(prompts, settings, renderer)
+    if is_name(model):
+        model = load_model(str(model), adapter and str(adapter))
+    openings = Openings(renderer.template.tokenizer, renderer.info)
+    return openings.probe(model, encoded, batch_size, temperature)

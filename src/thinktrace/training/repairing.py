@@ -1,0 +1,115 @@
+"""Scale an adapter back until the model thinks again."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from thinktrace.core.comparison import Comparison, Verdict, check_tolerance, compare
+from thinktrace.core.errors import InputError, require
+from thinktrace.data.curves import ProbeResult
+from thinktrace.evaluation.checkpoints import load_model
+from thinktrace.evaluation.prompting import Prompter
+from thinktrace.evaluation.settings import Settings, check_range
+from thinktrace.evaluation.tasks import Rows
+from thinktrace.training.adapters import Scaler, check_free, read_config, write_scaled
+from thinktrace.training.prompts import given_prompts, reasoning_renderer
+
+_STEPS = 64
+_CONFIRMATIONS = 3
+
+
+@dataclass(frozen=True)
+class RepairResult:
+    """The probes of the base model, the adapter as it was, and the adapter at `scale`.
+
+    `confirmation` compares generated outputs of the base and the repaired model.
+    """
+
+    scale: float
+    base: ProbeResult
+    tuned: ProbeResult
+    repaired: ProbeResult
+    confirmation: Comparison | None
+
+
+def repair(
+    adapter: str | os.PathLike[str],
+    prompts: Rows,
+    output: str | os.PathLike[str],
+    *,
+    model: str | None = None,
+    tolerance: float = 0.05,
+    confirm: int = 16,
+    max_tokens: int = 2048,
+    system: str | None = None,
+    switches: dict[str, Any] | None = None,
+    tag: str | None = None,
+    limit: int | None = 32,
+    batch_size: int = 16,
+) -> RepairResult:
+    """Write a LoRA adapter at the largest scale that keeps the probe within `tolerance`.
+
+    The scale is found by bisection, in 64ths, on up to `limit` prompts. Then the base and the
+    scaled model generate for `confirm` of them, and a collapse there halves the scale, twice at
+    most. `model` defaults to the base that the adapter names.
+    """
+    require("torch", "train")
+    from thinktrace.training.openings import Openings
+    from thinktrace.training.sampling import sample
+
+    check_tolerance(tolerance)
+    check_range("confirm", confirm, 0)
+    folder, target = Path(adapter).expanduser(), Path(output).expanduser()
+    config = read_config(folder)
+    check_free(target)
+    if not (name := model or config.get("base_model_name_or_path")):
+        raise InputError(f"{folder} does not name its base model. Give the model.")
+    settings = Settings(
+        model=name,
+        adapter=folder,
+        system=system,
+        switches=switches or {},
+        tag=tag,
+        limit=limit,
+        batch_size=batch_size,
+        max_tokens=max_tokens,
+    )
+    tokenizer = Prompter(settings).tokenizer
+    renderer = reasoning_renderer(tokenizer, tag)
+    encoded = given_prompts(prompts, settings, renderer)
+    network = load_model(str(name), str(folder))
+    scaler, openings = Scaler(network), Openings(renderer.template.tokenizer, renderer.info)
+    loaded = replace(settings, model=network, tokenizer=tokenizer, adapter=None)
+
+    @cache
+    def probe_at(step: int) -> ProbeResult:
+        scaler.set(step / _STEPS)
+        return openings.probe(network, encoded, batch_size)
+
+    @cache
+    def outputs_at(step: int) -> Any:
+        scaler.set(step / _STEPS)
+        return sample(loaded, encoded[:confirm])
+
+    if probe_at(0).p_think <= tolerance:
+        raise InputError("The base model does not think on these prompts. Is thinking switched on?")
+    step = _largest(lambda step: probe_at(step).p_think >= probe_at(0).p_think - tolerance)
+    confirmation = None
+    for attempt in range(_CONFIRMATIONS if confirm else 0):
+        step //= 2 if attempt else 1
+        confirmation = compare(outputs_at(0), outputs_at(step), tolerance=tolerance)
+        if confirmation.verdict is not Verdict.COLLAPSE:
+            break
+    write_scaled(folder, target, step / _STEPS)
+    return RepairResult(step / _STEPS, probe_at(0), probe_at(_STEPS), probe_at(step), confirmation)
+
+
+def _largest(holds: Callable[[int], bool]) -> int:
+    low, high = (_STEPS, _STEPS) if holds(_STEPS) else (0, _STEPS)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low
