@@ -7,7 +7,20 @@ from importlib import import_module
 from thinktrace import __version__
 from thinktrace.core.errors import InputError, MissingExtraError, require
 
-COMMANDS = ("detect", "strip", "stats", "compare", "audit", "prepare", "eval", "distill", "serve")
+COMMANDS = (
+    "detect",
+    "strip",
+    "stats",
+    "compare",
+    "audit",
+    "prepare",
+    "eval",
+    "distill",
+    "probe",
+    "repair",
+    "serve",
+    "skill",
+)
 
 
 def main(arguments: list[str] | None = None) -> None:
