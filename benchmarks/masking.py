@@ -1,0 +1,52 @@
+"""`apply_mask` beside thinkpack's, on the Qwen3 template, and at ten times the rows."""
+
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import thinkpack
+from timing import best_times, real_samples, report
+from transformers import AutoTokenizer
+
+import thinktrace
+
+
+def conversations(rows: int, traced: bool) -> list[list[dict[str, str]]]:
+    samples, made = real_samples(), []
+    for row in range(rows):
+        sample = samples[row % len(samples)]
+        question = sample["prompt"].rpartition("user\n")[2].partition("<|im_end|>")[0]
+        answer = {"role": "assistant", "content": f"The answer is {sample['reference']}."}
+        if traced:
+            traces = (samples[(row + step) % len(samples)]["reasoning"] for step in range(6))
+            answer |= {"content": sample["answer"], "reasoning": "\n\n".join(traces)}
+        made.append([{"role": "user", "content": f"{row}. {question}"}, answer])
+    return made
+
+
+def floor(rows: list[list[dict[str, str]]], tokenizer) -> None:
+    """Rendering, and one batched call of the tokenizer."""
+    texts = tokenizer.apply_chat_template(rows, tokenize=False)
+    tokenizer.backend_tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+
+
+def main() -> None:
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM3-3B")
+    templates = Path(find_spec("trl").origin).parent / "chat_templates"
+    tokenizer.chat_template = (templates / "qwen3.jinja").read_text(encoding="utf-8")
+    rivals = thinktrace.apply_mask, thinkpack.apply_mask, floor
+    for name, size, traced in (("short", 3000, False), ("long", 200, True)):
+        rows = conversations(size, traced)
+        ours, theirs = (rival(rows[:20], tokenizer) for rival in rivals[:2])
+        for mine, other in zip(ours, theirs, strict=True):
+            assert mine["labels"] == other["labels"]
+        times = best_times(*(partial(rival, rows, tokenizer) for rival in rivals), rounds=5)
+        tokens = sum(map(len, ours["input_ids"])) // len(ours)
+        report(f"apply_mask per {name} row ({tokens} tokens)", times, "us", 1e6 / size, 3)
+        more = conversations(10 * size, traced)
+        (longer,) = best_times(partial(thinktrace.apply_mask, more, tokenizer), rounds=2)
+        print(f"  ten times the rows take {longer / times[0]:.1f} times as long")
+
+
+if __name__ == "__main__":
+    main()
