@@ -1,0 +1,62 @@
+"""Run the examples of docs/eval.md and docs/distill.md."""
+
+import json
+import re
+import shlex
+
+import pytest
+from evaluation.mock_server import lines, serving, solve, sums
+from fixtures import BIG_MODEL, ROOT, SMALL_MODEL, write_jsonl
+
+from thinktrace.data.grading import get_grader
+
+
+def examples(page, language):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.fixture
+def pointed(tmp_path, monkeypatch):
+    """A function that points an example at a mock server."""
+    monkeypatch.chdir(tmp_path)
+    with serving(solve) as server:
+        yield lambda example: example.replace("http://localhost:8000/v1", server.url)
+
+
+def test_eval(pointed, tmp_path, cli, capsys):
+    exec(pointed(examples("eval.md", "python")[0]), {})
+    assert capsys.readouterr().out == "1.0 1.0 0 0\n"
+    (tmp_path / "run.jsonl").unlink()
+    write_jsonl(tmp_path / "prompts.jsonl", sums(2))
+    [line] = [line for line in examples("eval.md", "sh")[0].splitlines() if "--url" in line]
+    assert cli(*shlex.split(pointed(line))[1:]).code == 0
+    assert len(lines(tmp_path / "run.jsonl")) == 2
+
+
+def test_the_budget(capsys):
+    example = examples("eval.md", "python")[1].replace(BIG_MODEL, SMALL_MODEL)
+    exec(example.replace("max_new_tokens=128", "max_new_tokens=4"), {})
+    assert capsys.readouterr().out == "[None]\n"
+
+
+def test_the_graders():
+    text = (ROOT / "docs" / "eval.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(\w+)` \|[^|\n]+\| `([^|\n]+)` \| `([^|\n]+)` \|$", text, re.MULTILINE)
+    assert len(rows) == 5
+    assert all(get_grader(name)(answer, reference) for name, answer, reference in rows)
+
+
+def test_distill(pointed, tmp_path, capsys):
+    exec(pointed(examples("distill.md", "python")[0]), {})
+    assert capsys.readouterr().out == "1 0 0 {}\n"
+    assert lines(tmp_path / "traced.jsonl") == [json.loads(examples("distill.md", "json")[0])]
+
+
+def test_distilled_data_goes_into_audit_and_prepare(pointed, tmp_path, cli):
+    write_jsonl(tmp_path / "data.jsonl", sums(3))
+    for line in examples("distill.md", "sh")[0].splitlines():
+        assert cli(*shlex.split(pointed(line))[1:]).code == 0
+    for name, kind in (("train.jsonl", "reasoning"), ("traced.jsonl", "trace_dropped")):
+        report = json.loads(cli("audit", name, "--model", BIG_MODEL, "--json").out)
+        assert report["counts"][kind] == 3
