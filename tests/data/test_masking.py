@@ -215,6 +215,7 @@ def test_empty_answers(caplog):
         ([ASK, {**ANSWER, "content": "a\ud83d"}], "half of a character"),
         ([{"role": "narrator", "content": "Q"}, ANSWER], "narrator"),
         ({"colour": "red"}, "columns: colour"),
+        ({"prompt": "", "completion": "A"}, "'prompt' is blank"),
         ("text", "list of messages"),
     ],
 )

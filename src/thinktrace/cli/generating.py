@@ -1,15 +1,14 @@
 """What `eval` and `distill` share: the options for running a model."""
 
-import inspect
 import json
 import sys
 from collections.abc import Callable
-from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
 from thinktrace.cli import options as o
+from thinktrace.cli.flag_groups import with_flags
 from thinktrace.core.errors import InputError
 
 
@@ -64,14 +63,8 @@ def _flags(
 def runs_model(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the flags of `_flags`, which reach it as the keywords of `Settings`."""
 
-    own = dict(inspect.signature(command).parameters)
-    del own["options"]
-    shared = inspect.signature(_flags).parameters
-
-    @wraps(command)
-    def run(**values: Any) -> None:
-        options = {name: values.pop(name) for name in shared}
-        options["switches"] = dict(map(_switch, options.pop("switch") or ()))
+    def run(options: dict[str, Any], **values: Any) -> None:
+        options["switches"] = o.switches(options.pop("switch"))
         options["extra_body"] = _object(options["extra_body"] or "{}")
         try:
             command(options=options, **values)
@@ -79,20 +72,7 @@ def runs_model(command: Callable[..., None]) -> Callable[..., None]:
             print("Stopped. Run the same command to go on.", file=sys.stderr)
             raise typer.Exit(130) from None
 
-    run.__signature__ = inspect.Signature([*own.values(), *shared.values()])  # type: ignore[attr-defined]
-    run.__annotations__ = {name: each.annotation for name, each in {**own, **shared}.items()}
-    return run
-
-
-def _switch(text: str) -> tuple[str, Any]:
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not name or not equals:
-        raise InputError(f"--switch takes NAME=VALUE, such as enable_thinking=false, not {text!r}.")
-    try:
-        # A template would take the text "False" for true.
-        return name, json.loads(value.lower() if value.lower() in ("true", "false") else value)
-    except ValueError:
-        return name, value
+    return with_flags(command, _flags, run)
 
 
 def _object(text: str) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """What `stats` and `compare` share: the options for reading a run, and the page."""
 
-import inspect
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
 from thinktrace.cli import options as o
+from thinktrace.cli.flag_groups import with_flags
 from thinktrace.cli.progress import reading
 from thinktrace.data.changes import Change
 from thinktrace.data.grading import get_grader
@@ -49,18 +48,11 @@ def _read_options(
 
 def reads_runs(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the flags of `_read_options` in place of its `options` parameter."""
-    own = dict(inspect.signature(command).parameters)
-    del own["options"]
-    shared = inspect.signature(_read_options).parameters
 
-    @wraps(command)
-    def run(**values: Any) -> None:
-        options = _read_options(**{name: values.pop(name) for name in shared})
-        command(options=options, **values)
+    def run(flags: dict[str, Any], **values: Any) -> None:
+        command(options=_read_options(**flags), **values)
 
-    run.__signature__ = inspect.Signature([*own.values(), *shared.values()])  # type: ignore[attr-defined]
-    run.__annotations__ = {name: each.annotation for name, each in {**own, **shared}.items()}
-    return run
+    return with_flags(command, _read_options, run)
 
 
 def read_run(paths: Sequence[str], options: ReadOptions) -> Summary:

@@ -25,7 +25,8 @@ _ROLES = {
 }
 _PLAIN_KEYS = {"role", "content", "reasoning"}
 _PLAIN_ROLES = ("user", "assistant", "system")
-COLUMNS = (*_LISTS, *_QUESTIONS, *_ANSWERS)
+PROMPT_COLUMNS = (*_LISTS, *_QUESTIONS)
+COLUMNS = (*PROMPT_COLUMNS, *_ANSWERS)
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ def _object(values: Mapping[str, Any], name: str, kind: type) -> Any:
 def _from_columns(values: Mapping[str, Any]) -> list[dict[str, Any]]:
     asked = next((name for name in _QUESTIONS if _is_filled(values.get(name))), None)
     if asked is None:
+        if blank := next((name for name in PROMPT_COLUMNS if name in values), None):
+            raise InputError(f"the column {blank!r} is blank. Fill it in, or remove the row")
         found = ", ".join(map(str, list(values)[:12])) or "none"
         raise InputError(
             f"no conversation or question in this row (columns: {found}). Use messages, "

@@ -56,7 +56,7 @@ class LocalModel:
                     rows[self._row(request, prompt.text)] = request, prompt.starts_inside
                 except RenderError as error:
                     yield request, Sample(None, "", error=str(error))
-            for row in self._decode(list(rows)) if rows else ():
+            for row in self.decode_rows(list(rows)) if rows else ():
                 request, inside = rows[row]
                 sample = Sample(
                     task=None,
@@ -81,9 +81,9 @@ class LocalModel:
         budget = RowBudget(self._budget, prompt) if self._budget else None
         return Row(prompt, limit, request.seed(self._seed), budget)
 
-    def _decode(self, rows: list[Row]) -> Iterator[Row]:
+    def decode_rows(self, rows: list[Row]) -> Iterator[Row]:
         try:
-            with _evaluating(self._model):
+            with evaluating(self._model):
                 yield from decode_batch(self._model, rows, self._sampler(), self._ends())
         except torch.OutOfMemoryError:
             raise InputError(
@@ -111,7 +111,7 @@ class LocalModel:
 
 
 @contextmanager
-def _evaluating(model: Any) -> Iterator[None]:
+def evaluating(model: Any) -> Iterator[None]:
     modes = [(module, module.training) for module in model.modules()]
     model.eval()
     try:

@@ -17,7 +17,7 @@ from thinktrace.core import known
 from thinktrace.core.errors import InputError
 from thinktrace.core.replies import REASONING_FIELDS, text_of
 from thinktrace.data.cells import as_text, first
-from thinktrace.data.conversations import COLUMNS, Conversation, to_conversation
+from thinktrace.data.conversations import COLUMNS, PROMPT_COLUMNS, Conversation, to_conversation
 from thinktrace.data.grading import BUILT_IN, Grader
 from thinktrace.data.rows import Row, cell, normalised, read_rows
 from thinktrace.data.source import display_name
@@ -179,9 +179,7 @@ def _conversation(values: dict[str, Any], prompt_column: str | None) -> Conversa
         return to_conversation(
             {"prompt": values["text"]} if len(values) == 1 and "text" in values else values
         )
-    # Every name of a question or a conversation comes before the first name of an answer.
-    others = COLUMNS[: COLUMNS.index("response")]
-    rest = {name: value for name, value in values.items() if name not in others}
+    rest = {name: value for name, value in values.items() if name not in PROMPT_COLUMNS}
     return to_conversation(rest | {"prompt": _column(values, prompt_column, ())})
 
 

@@ -9,23 +9,24 @@ from typing import Any
 import numpy
 import torch
 
+from thinktrace.evaluation.local import evaluating
+
 
 @contextmanager
 def undisturbed(model: Any) -> Iterator[None]:
     """Evaluation mode; afterwards each module's mode and all random state are put back."""
-    modes = [(module, module.training) for module in model.modules()]
     states = random.getstate(), numpy.random.get_state()
     device = model.device
     devices = [device.index or 0] if device.type != "cpu" else []
-    model.eval()
     try:
-        with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+        with (
+            evaluating(model),
+            torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"),
+        ):
             yield
     finally:
         random.setstate(states[0])
         numpy.random.set_state(states[1])
-        for module, training in modes:
-            module.training = training
 
 
 def has_adapter(model: Any) -> bool:

@@ -23,7 +23,7 @@ def generated(
     limit, first_seed = settings.max_tokens or DEFAULT_MAX_TOKENS, (settings.seed or 0) * 2**20
     rows = [Row(list(p.ids), limit, first_seed + at, None) for at, p in enumerate(prompts)]
     for start in range(0, len(rows), settings.batch_size):
-        list(local._decode(rows[start : start + settings.batch_size]))
+        list(local.decode_rows(rows[start : start + settings.batch_size]))
     return [
         (
             row.tokens,
