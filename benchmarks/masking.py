@@ -30,6 +30,12 @@ def floor(rows: list[list[dict[str, str]]], tokenizer) -> None:
     tokenizer.backend_tokenizer.encode_batch_fast(texts, add_special_tokens=False)
 
 
+def ten_times(rows: list[list[dict[str, str]]], tokenizer) -> None:
+    """As long a run as the one that it is held against, so that noise hits both alike."""
+    for _ in range(10):
+        thinktrace.apply_mask(rows, tokenizer)
+
+
 def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM3-3B")
     templates = Path(find_spec("trl").origin).parent / "chat_templates"
@@ -44,8 +50,10 @@ def main() -> None:
         tokens = sum(map(len, ours["input_ids"])) // len(ours)
         report(f"apply_mask per {name} row ({tokens} tokens)", times, "us", 1e6 / size, 3)
         more = conversations(10 * size, traced)
-        (longer,) = best_times(partial(thinktrace.apply_mask, more, tokenizer), rounds=2)
-        print(f"  ten times the rows take {longer / times[0]:.1f} times as long")
+        parts, whole = best_times(
+            partial(ten_times, rows, tokenizer), partial(rivals[0], more, tokenizer), rounds=3
+        )
+        print(f"  ten times the rows take {10 * whole / parts:.1f} times as long")
 
 
 if __name__ == "__main__":
