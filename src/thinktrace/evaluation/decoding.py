@@ -55,7 +55,7 @@ def decode_batch(model: Any, rows: list[Row], sampler: Sampler, ends: set[int]) 
         inputs = {name: value for name, value in optional.items() if name in accepted}
         with torch.no_grad():
             output = model(input_ids=ids, attention_mask=mask, use_cache=True, **inputs, **cache)
-        cache = _cache_of(output)
+        cache = cache_of(output)
         draws = torch.cat([torch.rand(1, generator=dice[row]) for row in rows])
         chosen = _choose(output.logits[:, -1].float(), rows, sampler, draws)
         for row, token in zip(rows, chosen, strict=True):
@@ -72,7 +72,7 @@ def decode_batch(model: Any, rows: list[Row], sampler: Sampler, ends: set[int]) 
         mask = torch.cat([mask, mask.new_ones(len(rows), 1)], dim=1)
 
 
-def _cache_of(output: Any) -> dict[str, Any]:
+def cache_of(output: Any) -> dict[str, Any]:
     for name, value in output.items():
         if name in _CACHE_NAMES and hasattr(value, "reorder_cache"):
             return {name: value}

@@ -68,7 +68,7 @@ class Openings:
         ids, mask = left_padded([prompt.ids for prompt in prompts], model.device)
         paths = [_Path(at, at, (), 1.0) for at in range(len(prompts))]
         totals = [dict.fromkeys(_Outcome, 0.0) for _ in prompts]
-        cache = None
+        cache: dict[str, Any] = {}
         for _ in range(_MAX_DEPTH):
             logits, cache = next_logits(model, ids, mask, cache)
             chances = (logits / temperature).softmax(-1)
@@ -96,7 +96,8 @@ class Openings:
             if not paths:
                 break
             rows = torch.tensor([path.row for path in paths], device=mask.device)
-            cache.reorder_cache(rows)
+            for layers in cache.values():
+                layers.reorder_cache(rows)
             ids = torch.tensor([path.tokens[-1:] for path in paths], device=mask.device)
             mask = torch.cat([mask[rows], torch.ones_like(ids)], dim=1)
         return [(min(1, t[_Outcome.MISSING]), min(1, t[_Outcome.EMPTY])) for t in totals]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 import torch
 
+from thinktrace.evaluation.decoding import cache_of
 from thinktrace.evaluation.local import evaluating
 
 
@@ -46,14 +47,14 @@ def left_padded(rows: Sequence[Sequence[int]], device: Any) -> tuple[Any, Any]:
     return torch.tensor(ids, device=device), torch.tensor(mask, device=device)
 
 
-def next_logits(model: Any, ids: Any, mask: Any, cache: Any) -> tuple[Any, Any]:
+def next_logits(
+    model: Any, ids: Any, mask: Any, cache: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
     """Each row's logits for the next token, and the cache. `mask` covers the cache too."""
     positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
     optional = _accepted(model, logits_to_keep=1, position_ids=positions)
-    output = model(
-        input_ids=ids, attention_mask=mask, past_key_values=cache, use_cache=True, **optional
-    )
-    return output.logits[:, -1].float(), output.past_key_values
+    output = model(input_ids=ids, attention_mask=mask, use_cache=True, **optional, **cache)
+    return output.logits[:, -1].float(), cache_of(output)
 
 
 def logits_at(model: Any, ids: list[int], last: int) -> Any:
