@@ -11,8 +11,10 @@ _PROBES, _PROBE_BYTES = 64, 4096
 
 
 def load_model(name: str, adapter: str | None) -> Any:
-    """The model, on the accelerators if there are any. Code that comes with it is never run."""
+    """The model for inference, on the accelerators if there are any. Its own code is never run."""
     torch, transformers = require("torch", "train"), require("transformers", "train")
+    from thinktrace.evaluation.half_precision import speed_up
+
     accelerated = torch.accelerator.is_available()
     try:
         model = transformers.AutoModelForCausalLM.from_pretrained(
@@ -31,6 +33,7 @@ def load_model(name: str, adapter: str | None) -> Any:
         raise InputError(
             f"Can't load {what}: {cause} Give a hub name or a folder, or a server's url."
         ) from error
+    speed_up(model)
     return model
 
 

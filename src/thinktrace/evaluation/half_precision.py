@@ -1,0 +1,45 @@
+"""Run a 16-bit model at a usable speed on a CPU that has no 16-bit arithmetic.
+
+There torch emulates each product, many times slower than in float32, and a float32 copy of the
+model is slow on small batches. fbgemm keeps the weights in 16 bits and multiplies in float32.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import torch
+
+_LARGEST = torch.finfo(torch.float16).max
+
+
+def speed_up(model: Any) -> None:
+    """For inference only: no gradient passes through the layers that this changes."""
+    if model.device.type != "cpu" or not _is_emulated():
+        return
+    layers = [
+        layer
+        for layer in model.modules()
+        if type(layer) is torch.nn.Linear and layer.weight.dtype in (torch.bfloat16, torch.float16)
+    ]
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        list(threads.map(_pack, layers))
+
+
+def _pack(layer: Any) -> None:
+    weight = layer.weight.detach().float()
+    if max(map(abs, weight.aminmax())) <= _LARGEST:
+        bias = None if layer.bias is None else layer.bias.detach().float()
+        layer.forward = partial(_product, torch.ops.quantized.linear_prepack_fp16(weight, bias))
+
+
+def _is_emulated() -> bool:
+    return (
+        torch.backends.quantized.engine in ("x86", "fbgemm")
+        and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        and hasattr(torch.ops.quantized, "linear_prepack_fp16")
+    )
+
+
+def _product(packed: Any, inputs: Any) -> Any:
+    return torch.ops.quantized.linear_dynamic_fp16(inputs.float(), packed).to(inputs.dtype)
