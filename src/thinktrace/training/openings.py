@@ -18,7 +18,7 @@ from thinktrace.core.machine import Machine
 from thinktrace.core.model import ModelInfo
 from thinktrace.data.curves import ProbeResult
 from thinktrace.data.tokenised import decode
-from thinktrace.training.passes import left_padded, next_logits, undisturbed
+from thinktrace.training.passes import next_logits, prefilled, undisturbed
 from thinktrace.training.prompts import EncodedPrompt
 
 _TOP_TOKENS = 24
@@ -65,10 +65,9 @@ class Openings:
     def _search(
         self, model: Any, prompts: list[EncodedPrompt], temperature: float
     ) -> list[tuple[float, float]]:
-        ids, mask = left_padded([prompt.ids for prompt in prompts], model.device)
+        ids, mask, cache = prefilled(model, [prompt.ids for prompt in prompts])
         paths = [_Path(at, at, (), 1.0) for at in range(len(prompts))]
         totals = [dict.fromkeys(_Outcome, 0.0) for _ in prompts]
-        cache: dict[str, Any] = {}
         for _ in range(_MAX_DEPTH):
             logits, cache = next_logits(model, ids, mask, cache)
             chances = (logits / temperature).softmax(-1)

@@ -4,13 +4,17 @@ import inspect
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from os.path import commonprefix
 from typing import Any
 
 import numpy
 import torch
+from transformers import DynamicCache, DynamicLayer
 
 from thinktrace.evaluation.decoding import cache_of
 from thinktrace.evaluation.local import evaluating
+
+_WORTH_SHARING = 8  # tokens
 
 
 @contextmanager
@@ -39,12 +43,36 @@ def as_base(model: Any) -> AbstractContextManager[Any]:
     return model.disable_adapter() if has_adapter(model) else nullcontext()
 
 
-def left_padded(rows: Sequence[Sequence[int]], device: Any) -> tuple[Any, Any]:
+def _left_padded(rows: Sequence[Sequence[int]], device: Any) -> tuple[Any, Any]:
     """Token ids and their attention mask."""
     width = max(map(len, rows))
     ids = [[row[0]] * (width - len(row)) + list(row) for row in rows]
     mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
     return torch.tensor(ids, device=device), torch.tensor(mask, device=device)
+
+
+def prefilled(model: Any, rows: Sequence[Sequence[int]]) -> tuple[Any, Any, dict[str, Any]]:
+    """The ids that are left to read, their mask, and a cache of what all rows begin with.
+
+    A system message is often most of a prompt, and this reads it once.
+    """
+    shared = min(len(commonprefix(rows)), min(map(len, rows)) - 1)
+    if len(rows) == 1 or shared < _WORTH_SHARING or not _attends_to_all(model):
+        return *_left_padded(rows, model.device), {}
+    head, seen = _left_padded([rows[0][:shared]], model.device)
+    _, cache = next_logits(model, head, seen, {})
+    for layers in cache.values():
+        layers.reorder_cache(seen.new_zeros(len(rows)))
+    ids, mask = _left_padded([row[shared:] for row in rows], model.device)
+    return ids, torch.cat([seen.expand(len(rows), -1), mask], dim=1), cache
+
+
+def _attends_to_all(model: Any) -> bool:
+    """Padding in the middle of a row would shift a sliding window or change a recurrent state."""
+    if not _accepted(model, position_ids=None):
+        return False
+    layers = DynamicCache(config=model.config).layers
+    return bool(layers) and all(type(layer) is DynamicLayer for layer in layers)
 
 
 def next_logits(
