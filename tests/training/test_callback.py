@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from thinker import ANSWER_ONLY, PROMPTS, arguments, conversation, load, logged, trainer_for
 from trl import SFTConfig, SFTTrainer
 
-from thinktrace import CollapseCallback
+from thinktrace import CollapseCallback, apply_chat_template
 
 THINKS = "thinktrace/p_think"
 
@@ -35,6 +35,21 @@ def test_a_collapse_is_foretold_seen_and_drawn(thinker, tmp_path, caplog, cli, p
     dots = [dot.bounding_box() for dot in page.locator(".curve circle[fill*=vr]").all()]
     assert len(dots) == 6
     assert dots[-1]["y"] > dots[0]["y"] + 100
+
+
+def test_sampling_shows_an_answer_inside_the_block_that_the_probe_misses(thinker, tmp_path, caplog):
+    callback = CollapseCallback(generate_every=20, max_tokens=30)
+    trainer = trainer_for(thinker, tmp_path, [callback], lora=False, learning_rate=2e-3)
+    tokenizer = load(thinker)[1]
+    prompts = [
+        apply_chat_template([{"role": "user", "content": text}], tokenizer, think_prefix="Blue.")
+        for text in PROMPTS
+    ]
+    rows = [tokenizer.encode(prompt + tokenizer.eos_token) for prompt in prompts]
+    trainer.train_dataset = [{"input_ids": ids, "labels": ids} for ids in rows]
+    trainer.train()
+    assert callback.collapsed_at is None
+    assert "At step 20, 4 of 4 samples ended without closing the block" in caplog.text
 
 
 def test_it_stops_an_sft_trainer_on_raw_data(thinker, tmp_path):

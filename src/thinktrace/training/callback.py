@@ -12,6 +12,7 @@ from transformers import TrainerCallback
 from thinktrace.core.comparison import check_tolerance
 from thinktrace.core.errors import InputError
 from thinktrace.core.stats import compute_stats
+from thinktrace.core.truncation import Truncation
 from thinktrace.data.audit import Auditor, AuditReport
 from thinktrace.data.curves import Point, ProbeResult, first_fall, is_curve, read_curve, write_curve
 from thinktrace.data.masking import numbered
@@ -153,6 +154,11 @@ class CollapseCallback(TrainerCallback):  # type: ignore[misc]
         settings = replace(host.settings, max_tokens=self._max_tokens, seed=step)
         with undisturbed(host.model):
             stats = compute_stats(sample(settings, self._prompts[:_SAMPLES]))
+        if step and (stopped := stats.truncation[Truncation.STOPPED]):
+            self._warn(
+                f"At step {step}, {stopped} of {stats.total} samples ended without closing the "
+                "block. The model may be learning to answer inside it, which no probe shows."
+            )
         return {"vr": stats.vr, "er": stats.er, "tr": stats.tr, "mr": stats.mr}
 
     def _warn(self, message: str) -> None:
