@@ -9,7 +9,6 @@ from evaluation.mock_server import completion, failure, lines, serving, solve, s
 from fixtures import SMALL_MODEL, TEMPLATES
 
 from thinktrace import InputError
-from thinktrace.evaluation import endpoint
 from thinktrace.evaluation.evaluate import eval
 from thinktrace.evaluation.retries import pause, retry_after
 
@@ -140,10 +139,11 @@ def test_a_redirect_is_not_followed():
     assert not other.calls
 
 
-def test_an_oversized_reply_is_refused(monkeypatch):
-    monkeypatch.setattr(endpoint, "MAX_RECORD_BYTES", 2**20)
-    with serving(lambda call: "x" * 2**21) as server, pytest.raises(InputError, match="1 MiB"):
-        eval(sums(1), model="m", url=server.url)
+def test_an_oversized_reply_is_refused_unless_the_limit_is_raised():
+    with serving(lambda call: "x" * 2**21) as server:
+        with pytest.raises(InputError, match="1 MiB"):
+            eval(sums(1), model="m", url=server.url, max_record_mb=1)
+        assert eval(sums(1), model="m", url=server.url, max_record_mb=3).stats.mr == 1
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/v1/", "/v1/chat/completions"])

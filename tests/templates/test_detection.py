@@ -1,4 +1,5 @@
 import copy
+import json
 import logging
 from types import SimpleNamespace
 
@@ -128,6 +129,20 @@ def test_processors_and_named_templates():
         named,
     ):
         assert detect_model(holder).close_tag == "<|end|>"
+
+
+def test_a_models_own_code_is_never_run(cli, tmp_path):
+    with_template("qwen3.jinja").save_pretrained(folder := tmp_path / "model")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    config["auto_map"] = {"AutoTokenizer": ["own.Tokenizer", None]}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    prompts = b'{"question": "Which tide?", "answer": "High."}'
+    cli("detect", folder, stdin=b"y\n" * 9)
+    assert cli("probe", folder, "--prompts", "-", stdin=prompts).code == 2
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_template_cannot_leave_the_sandbox():

@@ -6,7 +6,7 @@ import typer
 
 from thinktrace.cli import options as o
 from thinktrace.cli import training_input as t
-from thinktrace.data.audit import Auditor
+from thinktrace.data.auditing import Auditing
 from thinktrace.data.source import Skipped, display_name
 from thinktrace.report.training_data import audit_json, print_audit
 from thinktrace.templates.loading import load_tokenizer
@@ -23,17 +23,21 @@ def command(
     tag: o.Tag = None,
     skip_bad: o.SkipBad = False,
     max_record_mb: o.MaxRecord = 64,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Say whether training on this data will teach the model to stop thinking. Exits 1 on a risk.
 
     Raw data is judged as plain fine-tuning would train it, and tokenised data by its labels.
     """
-    switches, skipped = o.switches(switch), Skipped(skip_bad)
-    auditor = Auditor(
-        t.renderer_for(load_tokenizer(model), chat_template, tag), switches, max_length
-    )
-    report = auditor.run(t.training_rows(data, skipped, max_record_mb), skipped.add)
+    switches, skipped, scale = o.switches(switch), Skipped(skip_bad), o.scale(workers, ray)
+    setup = t.setup(load_tokenizer(model), chat_template, tag)
+    job = Auditing(setup, switches, max_length, skipped)
+    t.run(job, data, skipped, max_record_mb, scale)
+    if not job.found.total:
+        raise t.no_rows(data, skipped)
+    report = job.found.report()
     t.warn_of(skipped)
     if as_json:
         o.print_json(audit_json(report, skipped.count))

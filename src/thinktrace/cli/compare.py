@@ -13,7 +13,7 @@ from thinktrace.core.errors import InputError
 from thinktrace.data.changes import compare_runs
 from thinktrace.data.curves import is_curve, read_curve
 from thinktrace.data.output import check_output
-from thinktrace.data.summary import ReadOptions
+from thinktrace.data.summarising import ReadOptions
 from thinktrace.report.figures import compare_json
 from thinktrace.report.terminal import print_comparison
 from thinktrace.report.wording import short_names

@@ -1,8 +1,10 @@
 """The entry point: finds the command, and turns a user's errors into one message and exit 2."""
 
 import os
+import re
 import sys
 from importlib import import_module
+from itertools import pairwise
 
 from thinktrace import __version__
 from thinktrace.core.errors import InputError, MissingExtraError, require
@@ -21,6 +23,7 @@ COMMANDS = (
     "serve",
     "skill",
 )
+_ADDRESS = re.compile(r"auto|local|\w+://.+|[\w.:\[\]-]+:\d+")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -38,6 +41,9 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(141)
     except (InputError, MissingExtraError, OSError) as error:
         print(f"Error: {_describe(error)}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("Error: Out of memory. A record takes several times its size.", file=sys.stderr)
         sys.exit(2)
 
 
@@ -61,7 +67,15 @@ def _run(arguments: list[str]) -> None:
     # Only the command in use is imported, so that each starts as fast as its own needs allow.
     for name in [name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS:
         app.command(name)(import_module(f"thinktrace.cli.{name}").command)
-    app(arguments, prog_name="thinktrace")
+    app(_with_ray_address(arguments), prog_name="thinktrace")
+
+
+def _with_ray_address(arguments: list[str]) -> list[str]:
+    """typer has no option whose value is optional, so a bare `--ray` gets an empty one."""
+    return [
+        "--ray=" if argument == "--ray" and not _ADDRESS.fullmatch(following) else argument
+        for argument, following in pairwise([*arguments, ""])
+    ]
 
 
 def _describe(error: Exception) -> str:

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from thinktrace.core.errors import InputError
 from thinktrace.core.format import Format
 from thinktrace.core.model import ModelInfo, info_for
 from thinktrace.data.inference import with_usual_stops
+from thinktrace.data.spreading import Scale
 from thinktrace.templates.detection import get_model_info
 from thinktrace.templates.loading import load_tokenizer
 
@@ -75,6 +77,19 @@ SkipBad = Annotated[
 MaxRecord = Annotated[
     int, _option("Input", "--max-record-mb", min=1, help="The largest record, in MiB (64).")
 ]
+Workers = Annotated[
+    int | None,
+    _option("Scale", "--workers", min=1, help="Processes to use (all cores, on a large input)."),
+]
+Ray = Annotated[
+    str | None,
+    _option(
+        "Scale",
+        "--ray",
+        metavar="[ADDRESS]",
+        help="Run on Ray Data: at HOST:PORT, auto, RAY_ADDRESS, or else a new local cluster.",
+    ),
+]
 Prompts = Annotated[str, typer.Option(help="A file of prompts, in any layout that eval takes.")]
 System = Annotated[str | None, typer.Option(help="A system message for rows that have none.")]
 AsJson = Annotated[bool, _option("Output", "--json", help="Print JSON.")]
@@ -97,6 +112,12 @@ def chosen_format(model: str | None, tag: str | None, close: str | None) -> Mode
     except ValueError as error:
         raise InputError(str(error)) from None
     return info
+
+
+def scale(workers: int | None, ray: str | None) -> Scale:
+    if ray is not None and workers is not None:
+        raise InputError("Ray chooses the number of workers. Give --ray or --workers, not both.")
+    return Scale(workers, None if ray is None else ray or os.environ.get("RAY_ADDRESS") or "local")
 
 
 def switches(given: list[str] | None) -> dict[str, Any]:

@@ -8,9 +8,10 @@ import typer
 from thinktrace.cli import options as o
 from thinktrace.cli import training_input as t
 from thinktrace.core.errors import InputError
-from thinktrace.data.examples import Builder, Recipe, Role
+from thinktrace.data.examples import Recipe, Role
 from thinktrace.data.output import check_output, whole_file
 from thinktrace.data.prepared import writer_for
+from thinktrace.data.preparing import Preparing
 from thinktrace.data.rows import files_in
 from thinktrace.data.source import Skipped
 from thinktrace.report.training_data import prepared_json, print_prepared
@@ -46,10 +47,13 @@ def command(
     tag: o.Tag = None,
     skip_bad: o.SkipBad = False,
     max_record_mb: o.MaxRecord = 64,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Write a tokenised, masked training set that Trainer and SFTTrainer take as it is."""
-    write, skipped = writer_for(output), Skipped(skip_bad)
+    encode, open_writer = writer_for(output)
+    skipped, scale = Skipped(skip_bad), o.scale(workers, ray)
     check_output(output, [file for path in data for file in files_in(Path(path))])
     recipe = Recipe(
         frozenset(_TRAINED[train]),
@@ -59,15 +63,18 @@ def command(
         empty_answers=empty_answers,
         options=o.switches(switch),
     )
-    builder = Builder(t.renderer_for(load_encoder(model), chat_template, tag), recipe)
-    with whole_file(output) as temporary:
-        rows = t.training_rows(data, skipped, max_record_mb)
-        write(temporary, builder.batches(rows, skipped.add), recipe.trained)
-        if not builder.rows:
+    setup = t.setup(load_encoder(model), chat_template, tag)
+    with whole_file(output) as temporary, open_writer(temporary) as write:
+        job = Preparing(setup, recipe, encode, write, skipped)
+        t.run(job, data, skipped, max_record_mb, scale)
+        builder = job.builder
+        if not builder.built.conversations:
+            raise t.no_rows(data, skipped)
+        if not builder.built.rows:
             causes = "; ".join([*builder.remarks(), *[str(skipped)] * bool(skipped.count)])
             raise InputError(f"No row is left to write: {causes or 'no turn is a target'}.")
     t.warn_of(skipped)
     if as_json:
-        o.print_json(prepared_json(builder, skipped.count))
+        o.print_json(prepared_json(builder.built, skipped.count))
     else:
         print_prepared(builder, str(output))

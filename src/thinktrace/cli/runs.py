@@ -13,7 +13,8 @@ from thinktrace.data.changes import Change
 from thinktrace.data.grading import get_grader
 from thinktrace.data.output import whole_file
 from thinktrace.data.samples import Columns
-from thinktrace.data.summary import ReadOptions, Summary, summarise
+from thinktrace.data.summarising import ReadOptions, summarise
+from thinktrace.data.summary import Summary
 
 
 def _read_options(
@@ -32,6 +33,8 @@ def _read_options(
     served_model: o.ServedModel = None,
     skip_bad: o.SkipBad = False,
     max_record_mb: o.MaxRecord = 64,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
 ) -> ReadOptions:
     return ReadOptions(
         info=o.chosen_format(model, tag, close),
@@ -43,6 +46,7 @@ def _read_options(
         served_model=served_model,
         skip_bad=skip_bad,
         limit=max_record_mb * 2**20,
+        scale=o.scale(workers, ray),
     )
 
 
@@ -57,7 +61,7 @@ def reads_runs(command: Callable[..., None]) -> Callable[..., None]:
 
 def read_run(paths: Sequence[str], options: ReadOptions) -> Summary:
     with reading(paths) as on_read:
-        return summarise(paths, replace(options, on_read=on_read))
+        return summarise(paths, replace(options, scale=replace(options.scale, on_read=on_read)))
 
 
 def write_page(path: Path, base: Summary, changes: list[Change] | None = None) -> None:

@@ -7,7 +7,7 @@ import typer
 from thinktrace.cli import options as o
 from thinktrace.cli.runs import read_run, reads_runs, write_page
 from thinktrace.data.output import check_output
-from thinktrace.data.summary import ReadOptions
+from thinktrace.data.summarising import ReadOptions
 from thinktrace.report.figures import stats_json
 from thinktrace.report.terminal import print_stats
 

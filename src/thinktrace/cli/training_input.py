@@ -1,7 +1,8 @@
 """What `audit` and `prepare` share: their options, and the reading of training data."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,12 +11,12 @@ import typer
 from thinktrace.cli.progress import reading
 from thinktrace.core.errors import InputError
 from thinktrace.data.conversations import COLUMNS
-from thinktrace.data.rows import files_in, read_rows
+from thinktrace.data.pieces import Reading
+from thinktrace.data.rows import files_in
 from thinktrace.data.source import Skipped
-from thinktrace.templates.detection import resolve
+from thinktrace.data.spreading import Job, Scale, spread
 from thinktrace.templates.loading import read_template
-from thinktrace.templates.rendering import Renderer
-from thinktrace.templates.template import Template
+from thinktrace.templates.setup import Setup
 
 Data = Annotated[
     list[str], typer.Argument(help="Training data: files or folders. - is standard input.")
@@ -25,24 +26,21 @@ ChatTemplate = Annotated[
 ]
 
 
-def renderer_for(tokenizer: Any, chat_template: Path | None, tag: str | None) -> Renderer:
-    template = Template(tokenizer, read_template(chat_template) if chat_template else None)
-    return Renderer(template, resolve(template, None, tag))
+def setup(tokenizer: Any, chat_template: Path | None, tag: str | None) -> Setup:
+    return Setup(tokenizer, read_template(chat_template) if chat_template else None, tag)
 
 
-def training_rows(
-    paths: Sequence[str], skipped: Skipped, max_record_mb: int
-) -> Iterator[tuple[str, Any]]:
+def run(job: Job, paths: Sequence[str], skipped: Skipped, max_record_mb: int, scale: Scale) -> None:
     files = [file for path in paths for file in files_in(Path(path))]
-    columns, limit = (*COLUMNS, "input_ids", "text"), max_record_mb * 2**20
-    empty = True
+    how = Reading((*COLUMNS, "input_ids", "text"), max_record_mb * 2**20, skipped.allowed)
     with reading(files) as on_read:
-        for file in files:
-            for row in read_rows(file, columns, skipped.add, limit=limit, on_read=on_read):
-                empty = False
-                yield row
-    if empty:
-        raise InputError(f"{', '.join(paths)} holds no rows.")
+        spread(job, files, how, replace(scale, on_read=on_read))
+
+
+def no_rows(paths: Sequence[str], skipped: Skipped) -> InputError:
+    return InputError(
+        f"{', '.join(paths)} holds no rows. {skipped if skipped.count else ''}".strip()
+    )
 
 
 def warn_of(skipped: Skipped) -> None:

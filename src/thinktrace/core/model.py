@@ -134,6 +134,10 @@ class ModelInfo:
     def _splitter(self) -> WholeSplitter:
         return WholeSplitter(self.format)
 
+    @cached_property
+    def _anywhere_splitter(self) -> WholeSplitter:
+        return WholeSplitter(self.format, anywhere=True)
+
 
 def layout_of(info: ModelInfo) -> Layout:
     """The template facts behind a `ModelInfo`. They are not part of the public API."""
@@ -141,7 +145,7 @@ def layout_of(info: ModelInfo) -> Layout:
 
 
 def splitter_of(info: ModelInfo, anywhere: bool = False) -> WholeSplitter:
-    return WholeSplitter(info.format, anywhere) if anywhere else info._splitter
+    return info._anywhere_splitter if anywhere else info._splitter
 
 
 def info_for(fmt: Format, prefixed: bool = False) -> ModelInfo:

@@ -4,8 +4,6 @@ from thinktrace.core import known
 from thinktrace.core.format import Format, Status
 from thinktrace.core.model import ModelInfo, layout_of, splitter_of
 
-_ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
-
 
 def starts_inside(prompt: str | None, info: ModelInfo) -> bool | None:
     """What the prompt says; failing that, True for a prefixed template; failing that, None."""
@@ -15,15 +13,17 @@ def starts_inside(prompt: str | None, info: ModelInfo) -> bool | None:
 
 def prompt_tells(prompt: str, info: ModelInfo) -> bool | None:
     """True if the prompt ends in an open block, False if it ends outside one, else None."""
-    fmt = info.format
-    ending = prompt.rstrip()[-len(fmt.open) - len(fmt.close) :].translate(_ASCII_LOWER)
+    fmt, trimmed = info.format, prompt.rstrip()
+    ending = _lowered(trimmed[-len(fmt.open) - len(fmt.close) :])
     if fmt.open != fmt.close:
-        if ending.endswith(fmt.open.strip().translate(_ASCII_LOWER)):
+        if ending.endswith(_lowered(fmt.open.strip())):
             return True
         # A closer that also ends ordinary messages (Harmony's) leaves the block closed as well.
-        if ending.endswith(fmt.close.strip().translate(_ASCII_LOWER)):
+        if ending.endswith(_lowered(fmt.close.strip())):
             return False
     own = layout_of(info).header.strip()
+    if trimmed.endswith(own or known.GENERATION_HEADERS):
+        return False
     turn = _after_last(prompt, (own,)) if own else None
     if turn is None:
         turn = _after_last(prompt, known.GENERATION_HEADERS)
@@ -31,6 +31,11 @@ def prompt_tells(prompt: str, info: ModelInfo) -> bool | None:
         # Only the turn being written counts: tags in a question or a system prompt are text.
         return splitter_of(info).split(turn, False)[2] is Status.TRUNCATED
     return _seeded(prompt, fmt)
+
+
+def _lowered(text: str) -> bytes:
+    """Only ASCII letters change."""
+    return text.encode("utf-8", "surrogatepass").lower()
 
 
 def _after_last(prompt: str, headers: tuple[str, ...]) -> str | None:

@@ -48,8 +48,9 @@ class WholeSplitter:
         self._any = re.compile("|".join(map(re.escape, markers)), re.IGNORECASE | re.ASCII)
         self._gate = gate = self._grammar.watches[State.BLOCK].gate
         self._leading = re.compile(r"\s*" + re.escape(gate))
-        # How the closer begins in every letter case.
-        self._close_start = re.split("[A-Za-z]", fmt.close)[0]
+        # A search skips ahead only to a beginning that is the same in every letter case.
+        start = re.split("[A-Za-z]", fmt.close)[0]
+        self._closer = re.compile(f"{re.escape(start)}(?ai:{re.escape(fmt.close[len(start) :])})")
         lowered = [marker.lower() for marker in markers]
         # One character must begin every marker and stand nowhere else in a stop marker or the
         # closer, and neither tag may be the start of another marker, nor the other way round.
@@ -84,9 +85,9 @@ class WholeSplitter:
         if end < 0:
             return text[start:].strip(), "", Status.TRUNCATED, False
         if not text.startswith(close, end):
-            end = text.find(self._close_start, end)
-            if end < 0 or not text.startswith(close, end):
+            if not (closer := self._closer.search(text, end)):
                 return self.split_slowly(text, starts_inside)
+            end = closer.start()
         after = end + len(close)
         later = text.find(gate, after)
         if text[end - 1] == "`" or (later >= 0 and self._any.search(text, later)):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
@@ -13,13 +13,14 @@ from thinktrace.data.conversations import to_conversation
 from thinktrace.data.findings import Finding, Inspector, Labelled
 from thinktrace.data.masking import numbered
 from thinktrace.data.source import BadRecordError, OnBad, refuse
-from thinktrace.data.tokenised import decode, decoded_rows, is_tokenised
+from thinktrace.data.tokenised import decoded_rows, is_tokenised
 from thinktrace.data.turns import as_text, with_arguments
 from thinktrace.templates.detection import resolve
 from thinktrace.templates.markers import with_reasoning
 from thinktrace.templates.messages import to_turns
 from thinktrace.templates.rendering import Renderer
 from thinktrace.templates.template import Template
+from thinktrace.templates.tokens import decode
 
 _PREPARE = "Build the rows with `thinktrace prepare` or `apply_mask`, "
 MEANINGS = {
@@ -77,6 +78,21 @@ class AuditReport:
         return "\n".join(line.rstrip() for line in lines)
 
 
+@dataclass
+class Found:
+    """The findings so far."""
+
+    total: int = 0
+    counts: Counter[Finding] = field(default_factory=Counter)
+    samples: dict[Finding, tuple[str, Excerpt]] = field(default_factory=dict)
+
+    def report(self) -> AuditReport:
+        if not self.total:
+            raise InputError("There are no rows to audit.")
+        samples = {finding: self.samples[finding] for finding in Finding if finding in self.samples}
+        return AuditReport(self.total, {each: self.counts[each] for each in Finding}, samples)
+
+
 def audit(
     dataset: Any,
     tokenizer: Any = None,
@@ -119,24 +135,22 @@ class Auditor:
         self._max_length, self._ignore_index = max_length, ignore_index
         self._inspector = Inspector(renderer, options)
 
-    def run(self, rows: Iterable[tuple[str, Any]], on_bad: OnBad = refuse) -> AuditReport:
-        total, counts = 0, Counter[Finding]()
-        samples: dict[Finding, tuple[str, Excerpt]] = {}
+    def run(self, rows: Iterable[tuple[str, Any]]) -> AuditReport:
+        self.add(rows, found := Found(), refuse)
+        return found.report()
+
+    def add(self, rows: Iterable[tuple[str, Any]], found: Found, on_bad: OnBad) -> None:
         for place, row in rows:
             try:
                 judged = list(self._judge(row))
             except InputError as error:
                 on_bad(BadRecordError(f"{place}: {str(error).rstrip('.')}."))
                 continue
-            for labelled, found, at in judged:
-                total += 1
-                counts.update(found)
-                for finding in found - samples.keys():
-                    samples[finding] = place, _excerpt(labelled, at)
-        if not total:
-            raise InputError("There are no rows to audit.")
-        ordered = {finding: samples[finding] for finding in Finding if finding in samples}
-        return AuditReport(total, {finding: counts[finding] for finding in Finding}, ordered)
+            for labelled, findings, at in judged:
+                found.total += 1
+                found.counts.update(findings)
+                for finding in findings - found.samples.keys():
+                    found.samples[finding] = place, _excerpt(labelled, at)
 
     def _judge(self, row: Any) -> Iterator[tuple[Labelled, set[Finding], int]]:
         off = self._renderer.layout.switched_off(self._options)

@@ -75,6 +75,26 @@ class Example:
     runs: list[tuple[Role, int]]
 
 
+@dataclass
+class Built:
+    """What a builder has made, left out or changed."""
+
+    conversations: int = 0
+    rows: int = 0
+    traces: int = 0
+    answer_only: int = 0
+    longest: int = 0
+    events: Counter[Event | Caveat] = field(default_factory=Counter)
+
+    def merge(self, other: "Built") -> None:
+        self.conversations += other.conversations
+        self.rows += other.rows
+        self.traces += other.traces
+        self.answer_only += other.answer_only
+        self.longest = max(self.longest, other.longest)
+        self.events.update(other.events)
+
+
 class Builder:
     """Streams examples, and counts all that it leaves out or changes."""
 
@@ -86,14 +106,13 @@ class Builder:
         self._completer = Completer(renderer, recipe.add_empty, recipe.history)
         sample = renderer.plain([{"role": "user", "content": "?"}], True, self._options)
         self._encoder = Encoder(renderer.template.tokenizer, sample)
-        self.events: Counter[Event | Caveat] = Counter()
-        self.conversations = self.rows = self.traces = self.answer_only = self.longest = 0
+        self.built = Built()
 
     def remarks(self) -> list[str]:
         return [
-            f"{text.format(limit=self.recipe.max_length)}: {self.events[event]:,}"
+            f"{text.format(limit=self.recipe.max_length)}: {self.built.events[event]:,}"
             for event, text in _EXPLANATIONS.items()
-            if self.events[event]
+            if self.built.events[event]
         ]
 
     def batches(
@@ -108,7 +127,7 @@ class Builder:
             except InputError as error:
                 on_bad(BadRecordError(f"{place}: {str(error).rstrip('.')}."))
                 continue
-            self.conversations += 1
+            self.built.conversations += 1
             batch.append((place, texts))
             size += sum(len(text.prompt) + len(text.think) + len(text.response) for text in texts)
             if size >= _BATCH_CHARACTERS or len(batch) >= _BATCH_ROWS:
@@ -131,7 +150,7 @@ class Builder:
             raise InputError("a conversation must end with an assistant message, the target")
         if len(roles) == 1:
             raise InputError("the assistant's message has no prompt before it")
-        self.events[Event.UNANSWERED] += roles[-1] != "assistant"
+        self.built.events[Event.UNANSWERED] += roles[-1] != "assistant"
         targets = []
         for at in range(1, len(turns)) if self.recipe.all_turns else [len(turns) - 1]:
             message = turns[at].message
@@ -142,7 +161,7 @@ class Builder:
                 if self.recipe.empty_answers == "error":
                     raise InputError("an answer is empty")
                 dropped = self.recipe.empty_answers == "drop"
-                self.events[Event.DROPPED_EMPTY if dropped else Event.EMPTY_KEPT] += 1
+                self.built.events[Event.DROPPED_EMPTY if dropped else Event.EMPTY_KEPT] += 1
                 if dropped:
                     continue
             targets.append(at)
@@ -168,9 +187,9 @@ class Builder:
                     row.ids = turn.ids
                 else:
                     examples.append(row := turn)
-        self.rows += len(examples)
+        self.built.rows += len(examples)
         trained = self.recipe.trained
-        self.events[Event.UNTRAINABLE] += sum(
+        self.built.events[Event.UNTRAINABLE] += sum(
             not any(size and role in trained for role, size in row.runs) for row in examples
         )
         return examples
@@ -190,18 +209,18 @@ class Builder:
             if self.recipe.overlong == "error":
                 raise InputError(f"{place}: {len(ids):,} tokens is over the limit of {limit:,}.")
             if self.recipe.overlong == "drop":
-                self.events[Event.DROPPED_LONG] += 1
+                self.built.events[Event.DROPPED_LONG] += 1
                 return None
-            self.events[Event.TRUNCATED] += 1
+            self.built.events[Event.TRUNCATED] += 1
             ids, room = ids[:limit], limit
             for at, (role, size) in enumerate(runs):
                 runs[at] = role, min(size, room)
                 room -= runs[at][1]
         for caveat in text.caveats:
-            self.events[caveat] += 1
-        self.traces += text.reasons
-        self.answer_only += not text.reasons
-        self.longest = max(self.longest, len(ids))
+            self.built.events[caveat] += 1
+        self.built.traces += text.reasons
+        self.built.answer_only += not text.reasons
+        self.built.longest = max(self.built.longest, len(ids))
         return Example(ids, runs)
 
 

@@ -77,23 +77,27 @@ def closing_format(text: str) -> Format | None:
 
 def infer(samples: Iterable[Sample]) -> Inferred | None:
     """The format that most outputs show."""
-    opened: Counter[Format] = Counter()
-    bare: Counter[Format] = Counter()
-    for sample in samples:
-        if fmt := leading_format(sample.response):
-            opened[fmt] += 1
-        elif sample.reasoning:
-            continue
-        elif fmt := closing_format(sample.response):
-            # A closer at the very start is an empty block, wherever the output started.
-            empty = sample.response.lstrip().startswith(fmt.close)
-            (opened if empty and not sample.response[0].isspace() else bare)[fmt] += 1
-        elif sample.prompt and (fmt := _prompt_format(sample.prompt)):
-            opened[fmt] += 1
-    if not opened and not bare:
+    shown = Counter(filter(None, map(shown_format, samples)))
+    formats = Counter[Format]()
+    for (fmt, _), times in sorted(shown.items(), key=lambda each: each[0][1]):
+        formats[fmt] += times
+    if not formats:
         return None
-    fmt, seen = (opened + bare).most_common(1)[0]
-    return Inferred(fmt, seen, bare[fmt])
+    fmt, seen = formats.most_common(1)[0]
+    return Inferred(fmt, seen, shown[fmt, True])
+
+
+def shown_format(sample: Sample) -> tuple[Format, bool] | None:
+    """With whether it shows by a closer that has no opener."""
+    if fmt := leading_format(sample.response):
+        return fmt, False
+    if sample.reasoning:
+        return None
+    if fmt := closing_format(sample.response):
+        # A closer at the very start is an empty block, wherever the output started.
+        return fmt, not sample.response.startswith(fmt.close)
+    fmt = _prompt_format(sample.prompt) if sample.prompt else None
+    return (fmt, False) if fmt else None
 
 
 def looks_like_reasoning(text: str) -> bool:

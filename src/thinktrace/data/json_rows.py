@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import count
 from typing import IO, Any
 
 import msgspec
@@ -13,12 +14,11 @@ from thinktrace.data.source import (
     MAX_DEPTH,
     BadRecordError,
     OnBad,
+    Records,
     bounded_lines,
     too_deep,
     too_large,
 )
-
-Records = Iterator[tuple[str, Any]]
 
 # An object that keeps its records in a list under one of these keys is a wrapper, not a record.
 _WRAPPERS = ("data", "results", "samples", "rows", "records", "items", "examples", "train")
@@ -52,35 +52,38 @@ def _parses(line: str) -> bool:
     return True
 
 
-def json_lines(text: IO[str], name: str, limit: int, on_bad: OnBad) -> Records:
-    for number, line in enumerate(bounded_lines(text, limit), 1):
+def json_lines(
+    text: IO[str], name: str, limit: int, on_bad: OnBad, numbers: Iterator[int] | None = None
+) -> Records:
+    """Each line takes one of the `numbers`."""
+    for line, number in zip(bounded_lines(text, limit), numbers or count(1), strict=False):
         place = f"{name}, line {number}"
         if line is None:
             on_bad(too_large(place, limit))
             continue
         try:
-            try:
-                value = _decode(line)
-            except ValueError:
-                # Python writes NaN and lone surrogates, and `cat` leaves byte-order marks inside.
-                line = line.strip("\ufeff\x1a \t\n")
-                if not line:
-                    continue
-                if _BAD_BYTE.search(line):
-                    on_bad(BadRecordError(f"{place}: {_NOT_UTF8}."))
-                    continue
-                value = _lenient.decode(line)
-        except RecursionError:
-            on_bad(BadRecordError(f"{place}: {_TOO_DEEP}."))
-        except BadRecordError:
-            raise
-        except ValueError as error:
-            on_bad(BadRecordError(f"{place}: not valid JSON ({_cause(error)})."))
+            value, problem = _decode(line), None
+        except (ValueError, RecursionError):
+            # `cat` leaves byte-order marks inside a file.
+            if not (line := line.strip("\ufeff\x1a \t\n")):
+                continue
+            value, problem = _decode_leniently(line)
+        if problem or too_deep(value):
+            on_bad(BadRecordError(f"{place}: {problem or _TOO_DEEP}."))
         else:
-            if too_deep(value):
-                on_bad(BadRecordError(f"{place}: {_TOO_DEEP}."))
-            else:
-                yield place, value
+            yield place, value, len(line)
+
+
+def _decode_leniently(line: str) -> tuple[Any, str | None]:
+    """The value or the problem. Python writes NaN and lone surrogates, which are not JSON."""
+    if _BAD_BYTE.search(line):
+        return None, _NOT_UTF8
+    try:
+        return _lenient.decode(line), None
+    except RecursionError:
+        return None, _TOO_DEEP
+    except ValueError as error:
+        return None, f"not valid JSON ({_cause(error)})"
 
 
 def _cause(error: ValueError) -> str:
@@ -93,6 +96,7 @@ class JsonDocument:
     def __init__(self, text: IO[str], name: str, limit: int) -> None:
         self._text, self._name, self._limit = text, name, limit
         self._buffer, self._at, self._line = "", 0, 1
+        self._size = 0  # of the values since the last record
 
     def records(self) -> Records:
         while char := self._peek():
@@ -101,12 +105,12 @@ class JsonDocument:
             elif char == "{":
                 yield from self._object()
             else:
-                yield self._place(), self._value()
+                yield self._record(self._place(), self._value())
 
     def _array(self) -> Records:
         self._expect("[")
         while self._peek() != "]":
-            yield self._place(), self._value()
+            yield self._record(self._place(), self._value())
             if self._peek() != "]":
                 self._expect(",")
         self._expect("]")
@@ -126,7 +130,11 @@ class JsonDocument:
                 self._expect(",")
         self._expect("}")
         if not wrapper:
-            yield place, record
+            yield self._record(place, record)
+
+    def _record(self, place: str, value: Any) -> tuple[str, Any, int]:
+        size, self._size = self._size, 0
+        return place, value, size
 
     def _at_records(self) -> bool:
         if len(self._buffer) - self._at < 1024:
@@ -157,6 +165,7 @@ class JsonDocument:
             raise InputError(f"{self._place()}: {_NOT_UTF8}.")
         if too_deep(value):
             raise InputError(f"{self._place()}: {_TOO_DEEP}.")
+        self._size += end - self._at
         self._move(end)
         return value
 

@@ -1,7 +1,6 @@
 """Give a sample its status, its answer and its grade."""
 
 import re
-from collections.abc import Callable
 from functools import lru_cache
 
 from thinktrace.core import known
@@ -10,9 +9,9 @@ from thinktrace.core.model import ModelInfo, splitter_of
 from thinktrace.core.prompts import starts_inside
 from thinktrace.core.replies import combined_status
 from thinktrace.core.truncation import truncation_cause
+from thinktrace.core.words import count_words
+from thinktrace.data.grading import Grader
 from thinktrace.data.records import Judged, Sample
-
-Grader = Callable[[str, str], bool]
 
 
 def judge(
@@ -48,7 +47,7 @@ def judge(
         task=sample.task,
         status=status,
         answered=answered,
-        reasoning_words=None if hidden else len(reasoning.split()),
+        reasoning_words=None if hidden else count_words(reasoning),
         truncation=cause,
         correct=correct,
         hidden=hidden,

@@ -85,7 +85,7 @@ def apply_mask(
         for batch in builder.batches(numbered(conversations, "Conversation"))
     ]
     for remark in builder.remarks():
-        _log.warning("apply_mask on %d conversations: %s.", builder.conversations, remark)
+        _log.warning("apply_mask on %d conversations: %s.", builder.built.conversations, remark)
     table = arrow.concat_tables(tables or [to_table([], (), ignore_index)])
     # Left to itself, `datasets` would hash the whole table for a fingerprint.
     return datasets.Dataset(table, fingerprint=secrets.token_hex(8))

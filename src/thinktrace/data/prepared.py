@@ -1,40 +1,50 @@
-"""Write a training set to Parquet or JSON Lines, a batch at a time."""
+"""Write a training set to Parquet or JSON Lines, in chunks that can be encoded apart."""
 
 import gzip
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from thinktrace.core.errors import InputError, require
 from thinktrace.data.columns import IGNORE_INDEX, to_table
-from thinktrace.data.examples import Example, Role
 
-Writer = Callable[[Path, Iterable[list[Example]], frozenset[Role]], None]
+Encode = Callable[[Any], Any]  # from an Arrow table to a chunk
+Write = Callable[[Any], object]
 
 
-def writer_for(path: Path) -> Writer:
+def writer_for(path: Path) -> tuple[Encode, Callable[[Path], AbstractContextManager[Write]]]:
     name = path.name.lower()
     if name.endswith(".parquet"):
-        return _parquet
+        return _table, _parquet_file
     if name.endswith((".jsonl", ".jsonl.gz")):
-        return partial(_json_lines, packed=name.endswith(".gz"))
+        return _packed_lines if name.endswith(".gz") else _lines, _plain_file
     raise InputError(f"{path}: the output must end in .parquet, .jsonl or .jsonl.gz.")
 
 
-def _parquet(path: Path, batches: Iterable[list[Example]], trained: frozenset[Role]) -> None:
+def _table(table: Any) -> Any:
+    return table
+
+
+def _lines(table: Any) -> bytes:
+    return msgspec.json.Encoder().encode_lines(table.to_pylist())
+
+
+def _packed_lines(table: Any) -> bytes:
+    """A gzip file may be many such members, one after another."""
+    return gzip.compress(_lines(table), 4, mtime=0)
+
+
+@contextmanager
+def _parquet_file(path: Path) -> Iterator[Write]:
     parquet = require("pyarrow.parquet", "hf")
-    with parquet.ParquetWriter(path, to_table([], trained, IGNORE_INDEX).schema) as writer:
-        for batch in filter(None, batches):
-            writer.write_table(to_table(batch, trained, IGNORE_INDEX))
+    with parquet.ParquetWriter(path, to_table([], (), IGNORE_INDEX).schema) as writer:
+        yield writer.write_table
 
 
-def _json_lines(
-    path: Path, batches: Iterable[list[Example]], trained: frozenset[Role], packed: bool
-) -> None:
-    encoder = msgspec.json.Encoder()
-    with gzip.open(path, "wb", compresslevel=4) if packed else path.open("wb") as file:
-        for batch in batches:
-            columns = to_table(batch, trained, IGNORE_INDEX).to_pylist()
-            file.write(encoder.encode_lines(columns))
+@contextmanager
+def _plain_file(path: Path) -> Iterator[Write]:
+    with path.open("wb") as file:
+        yield file.write

@@ -1,13 +1,12 @@
 """One generated sample: as a file holds it, and as it is judged."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from thinktrace.core.format import Status
 from thinktrace.core.truncation import Truncation
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
+class Sample(Struct, frozen=True, gc=False):
     """What a model wrote. `task` is None where the file names none.
 
     `reasoning` is what a server had already taken out of `response`. `forced` says that a
@@ -28,8 +27,7 @@ class Sample:
     error: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Judged:
+class Judged(Struct, frozen=True, gc=False):
     """A sample's status and sizes. The texts are empty where a store kept counts only."""
 
     task: str | None

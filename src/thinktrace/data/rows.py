@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from thinktrace.data.source import (
     MAX_RECORD_BYTES,
     BadRecordError,
     OnBad,
+    Records,
     Source,
     open_source,
     refuse,
@@ -28,28 +30,39 @@ class Row(NamedTuple):
     values: dict[str, Any]
 
 
+class Layout(Enum):
+    PARQUET = auto()
+    DELIMITED = auto()
+    JSON_LINES = auto()
+    JSON = auto()
+
+
 def read_rows(
     path: str | Path,
     columns: Collection[str] = (),
-    on_bad: OnBad | None = None,
+    on_bad: OnBad = refuse,
     *,
     limit: int = MAX_RECORD_BYTES,
-    on_read: Callable[[int], None] | None = None,
 ) -> Iterator[Row]:
     """Stream JSON Lines, JSON, CSV, TSV or Parquet, plain or gzipped; "-" is standard input.
 
     `columns` are names that mark a table's header row. A damaged record raises `BadRecordError`,
-    or goes to `on_bad`. A record that is a list is a row of `messages`, and a string one of `text`.
+    or goes to `on_bad`.
     """
-    on_bad = on_bad or refuse
-    with open_source(path, on_read) as source:
-        for place, record in _records(source, columns, limit, on_bad, on_read):
-            if isinstance(record, dict):
-                yield Row(place, normalised(record))
-            elif isinstance(record, list | str):
-                yield Row(place, {"text" if isinstance(record, str) else "messages": record})
-            else:
-                on_bad(BadRecordError(f"{place}: expected an object, not {json.dumps(record)}."))
+    with open_source(path) as source:
+        for place, record, _ in read_records(source, columns, limit, on_bad):
+            if row := to_row(place, record, on_bad):
+                yield row
+
+
+def to_row(place: str, record: Any, on_bad: OnBad) -> Row | None:
+    """A record that is a list is a row of `messages`, and a string one of `text`."""
+    if isinstance(record, dict):
+        return Row(place, normalised(record))
+    if isinstance(record, list | str):
+        return Row(place, {"text" if isinstance(record, str) else "messages": record})
+    on_bad(BadRecordError(f"{place}: expected an object, not {json.dumps(record)}."))
+    return None
 
 
 def files_in(path: Path) -> list[Path]:
@@ -71,31 +84,43 @@ def _is_shard(path: Path) -> bool:
     )
 
 
-def _records(
+def read_records(
     source: Source,
     columns: Collection[str],
     limit: int,
     on_bad: OnBad,
-    on_read: Callable[[int], None] | None,
-) -> Iterator[tuple[str, Any]]:
-    if source.head.startswith(b"PAR1") or source.suffix == ".parquet":
+    on_read: Callable[[int], None] | None = None,
+) -> Records:
+    layout, header = layout_of(source, columns)
+    if layout is Layout.PARQUET:
         return parquet_rows(source, on_read)
-    encoding = unicode_encoding(source.head)
-    head, text = source.head_text(encoding), source.text(encoding)
+    text = source.text(unicode_encoding(source.head))
+    if header:
+        return delimited_rows(text, source.name, header, limit, on_bad)
+    if layout is Layout.JSON:
+        return JsonDocument(text, source.name, limit).records()
+    return json_lines(text, source.name, limit, on_bad)
+
+
+def layout_of(source: Source, columns: Collection[str]) -> tuple[Layout, tuple[int, str] | None]:
+    """With a table's header, as `find_header` gives it."""
+    if source.head.startswith(b"PAR1") or source.suffix == ".parquet":
+        return Layout.PARQUET, None
+    head = source.head_text(unicode_encoding(source.head))
     if not head.strip():
-        return json_lines(text, source.name, limit, on_bad)
+        return Layout.JSON_LINES, None
     looks_like_json = head.lstrip().startswith(("{", "["))
     if source.suffix in (".csv", ".tsv") or not looks_like_json:
         wanted = set(map(column_name, columns))
         header = find_header(head, lambda cell: column_name(cell) in wanted if wanted else True)
         if header:
-            return delimited_rows(text, source.name, header, limit, on_bad)
+            return Layout.DELIMITED, header
     if is_json_lines(head, source.suffix):
-        return json_lines(text, source.name, limit, on_bad)
+        return Layout.JSON_LINES, None
     if looks_like_json or source.suffix == ".json":
-        return JsonDocument(text, source.name, limit).records()
+        return Layout.JSON, None
     if source.suffix in (".jsonl", ".ndjson"):
-        return json_lines(text, source.name, limit, on_bad)
+        return Layout.JSON_LINES, None
     first = head.strip().split("\n", 1)[0][:80]
     raise InputError(
         f"{source.name}, line 1: not JSON, and no header row with a known column (the file begins "

@@ -17,6 +17,7 @@ MAX_RECORD_BYTES = 64 * 2**20
 MAX_DEPTH = 200
 HEAD_BYTES = 256 * 2**10
 
+_NESTED = frozenset({dict, list})
 _UNREADABLE = {
     b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
@@ -31,6 +32,8 @@ class BadRecordError(InputError):
 
 
 OnBad = Callable[[BadRecordError], None]
+# Each with its place and its size.
+Records = Iterator[tuple[str, Any, int]]
 
 
 def refuse(error: BadRecordError) -> None:
@@ -45,11 +48,18 @@ class Skipped:
     count: int = 0
     first: str | None = None
 
-    def add(self, error: BadRecordError) -> None:
+    def add(self, error: BadRecordError, count: int = 1) -> None:
         if not self.allowed:
             raise InputError(f"{error} To go on without such records, pass --skip-bad.")
-        self.count += 1
+        self.count += count
         self.first = self.first or str(error)
+
+    def merge(self, count: int) -> bool:
+        """Take a worker's count, unless the first is among them: only we know its line."""
+        if count and not self.first:
+            return False
+        self.count += count
+        return True
 
     def __str__(self) -> str:
         return (
@@ -58,13 +68,15 @@ class Skipped:
 
 
 def too_deep(value: Any) -> bool:
+    if type(value) is dict and _NESTED.isdisjoint(map(type, value.values())):
+        return False
     level: list[Any] = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_DEPTH):
         level = [
             child
             for parent in level
             for child in (parent if type(parent) is list else parent.values())
-            if type(child) is dict or type(child) is list
+            if type(child) in _NESTED
         ]
         if not level:
             return False
@@ -117,16 +129,16 @@ def display_name(path: str | Path) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
-def _open_bytes(path: str | Path) -> AbstractContextManager[Any]:
+def _open_bytes(path: str | Path, name: str) -> AbstractContextManager[Any]:
     try:
         return nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb")
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
+        raise InputError(f"{name}: {error.strerror}.") from None
 
 
 def arriving_text(path: str | Path) -> Iterator[str]:
     """The text of a file or a pipe, each piece as soon as it is there."""
-    with _open_bytes(path) as raw:
+    with _open_bytes(path, display_name(path)) as raw:
         data = raw.read1(HEAD_BYTES)
         if data[:1] in (b"\xff", b"\xfe") and len(data) < 4:
             data += raw.read(4 - len(data))
@@ -145,10 +157,12 @@ def _error_handler(encoding: str) -> str:
 
 
 @contextmanager
-def open_source(path: str | Path, on_read: Callable[[int], None] | None = None) -> Iterator[Source]:
+def open_source(
+    path: str | Path, on_read: Callable[[int], None] | None = None, name: str | None = None
+) -> Iterator[Source]:
     """Open a file, or standard input for "-". `on_read` is told of bytes as they are read."""
-    name, location = display_name(path), Path(path)
-    with _open_bytes(path) as raw:
+    name, location = name or display_name(path), Path(path)
+    with _open_bytes(path, name) as raw:
         try:
             head = raw.read(HEAD_BYTES)
             stream = io.BufferedReader(_Replay(head, raw, on_read), HEAD_BYTES)

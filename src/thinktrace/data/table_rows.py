@@ -9,12 +9,14 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice
+from pathlib import Path
 from typing import IO, Any
 
 from thinktrace.core.errors import InputError, require
 from thinktrace.data.source import (
     BadRecordError,
     OnBad,
+    Records,
     Source,
     bounded_lines,
     too_large,
@@ -26,8 +28,6 @@ _TITLE_LINES = 30
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _FIGURE = re.compile(r"[-\d.,% ]*")
 _BAD_BYTES = re.compile("[\udc80-\udcff]")
-
-Rows = Iterator[tuple[str, dict[str, Any]]]
 
 
 def find_header(head: str, is_column: Callable[[str], bool]) -> tuple[int, str] | None:
@@ -50,7 +50,7 @@ def find_header(head: str, is_column: Callable[[str], bool]) -> tuple[int, str] 
 
 def delimited_rows(
     text: IO[str], name: str, header: tuple[int, str], limit: int, on_bad: OnBad
-) -> Rows:
+) -> Records:
     above, delimiter = header
     csv.field_size_limit(max(limit, csv.field_size_limit()))
     lines = islice(_decoded(text, name, limit), above, None)
@@ -81,7 +81,7 @@ def delimited_rows(
         elif width > 1 and _is_annotation(cells):
             _log.warning("%s looks like a row of totals or units, and is left out.", place)
         else:
-            yield place, dict(zip(columns, cells, strict=False))
+            yield place, dict(zip(columns, cells, strict=False)), sum(map(len, cells))
 
 
 def _is_annotation(cells: list[str]) -> bool:
@@ -106,7 +106,20 @@ def _decoded(text: IO[str], name: str, limit: int) -> Iterator[str]:
         yield line
 
 
-def parquet_rows(source: Source, on_read: Callable[[int], None] | None) -> Rows:
+def row_groups(path: Path, row_bytes: int) -> list[int]:
+    """The size of each group of a Parquet file; none if it is damaged."""
+    arrow, parquet = require("pyarrow", "hf"), require("pyarrow.parquet", "hf")
+    try:
+        metadata = parquet.read_metadata(path)
+    except (arrow.ArrowException, OSError):
+        return []
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    return [group.total_byte_size + row_bytes * group.num_rows for group in groups]
+
+
+def parquet_rows(
+    source: Source, on_read: Callable[[int], None] | None, groups: range | None = None
+) -> Records:
     arrow, parquet = require("pyarrow", "hf"), require("pyarrow.parquet", "hf")
     with ExitStack() as stack:
         if source.plain_path:
@@ -115,13 +128,16 @@ def parquet_rows(source: Source, on_read: Callable[[int], None] | None) -> Rows:
             # Parquet is read from its end, so a pipe has to land first.
             file, on_read = stack.enter_context(tempfile.TemporaryFile()), None
             shutil.copyfileobj(source.stream, file)
-        size, number = file.seek(0, io.SEEK_END), 0
+        size = file.seek(0, io.SEEK_END)
         try:
             table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            for batch in table.iter_batches(batch_size=256, use_threads=False):
+            earlier = map(table.metadata.row_group, range(groups.start if groups else 0))
+            number = sum(group.num_rows for group in earlier)
+            for batch in table.iter_batches(256, groups, use_threads=False):
+                each = batch.nbytes // max(1, batch.num_rows)
                 for row in batch.to_pylist():
                     number += 1
-                    yield f"{source.name}, row {number}", row
+                    yield f"{source.name}, row {number}", row, each
                 if on_read:
                     on_read(size * batch.num_rows // table.metadata.num_rows)
         except (arrow.ArrowException, OSError) as error:

@@ -11,6 +11,8 @@ from thinktrace.core.tally import Counts, Tally, merged
 
 _MEMORY_BYTES = 24 * 2**20
 _ENTRY_BYTES = 150
+_TALLY = """SELECT kinds, count(*)
+    FROM (SELECT group_concat(kind) AS kinds FROM counts GROUP BY task) GROUP BY kinds"""
 
 
 class TaskTable:
@@ -40,7 +42,13 @@ class TaskTable:
             yield task, parts[0] if len(parts) == 1 else merged(parts)
 
     def tally(self) -> Tally:
-        return Counter(counts for _, counts in self.items())
+        if self._database is None:
+            return Counter(self._recent.values())
+        self._spill()
+        kinds, tally = list(self._kinds), Tally()
+        for listed, tasks in self._database.execute(_TALLY):
+            tally[merged(kinds[int(kind)] for kind in listed.split(","))] += tasks
+        return tally
 
     def __del__(self) -> None:
         if self._database:

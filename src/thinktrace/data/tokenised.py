@@ -8,6 +8,7 @@ from thinktrace.core.errors import InputError
 from thinktrace.data.columns import IGNORE_INDEX
 from thinktrace.data.findings import Labelled
 from thinktrace.data.rows import structured
+from thinktrace.templates.tokens import decode
 
 
 def is_tokenised(row: object) -> bool:
@@ -22,6 +23,8 @@ def decoded_rows(
 ) -> Iterator[Labelled]:
     """One for the row, or for each sequence that is packed into it."""
     ids = _numbers(row, "input_ids")
+    if ids and not 0 <= min(ids) <= max(ids) < len(tokenizer):
+        raise InputError("a token id is outside the vocabulary. Is this the right tokenizer?")
     if row.get("labels") is not None:
         loss = [label != ignore_index for label in _numbers(row, "labels", len(ids))]
     else:
@@ -48,9 +51,3 @@ def _numbers(row: Mapping[str, Any], name: str, size: int | None = None) -> list
     if size is not None and len(value) != size:
         raise InputError(f"{name} has {len(value)} values for {size} tokens")
     return value
-
-
-def decode(tokenizer: Any, ids: list[int]) -> str:
-    if ids and not 0 <= min(ids) <= max(ids) < len(tokenizer):
-        raise InputError("a token id is outside the vocabulary. Is this the right tokenizer?")
-    return str(tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))

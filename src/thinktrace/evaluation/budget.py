@@ -12,6 +12,7 @@ from thinktrace.core.truncation import Truncation, ends_in_loop
 from thinktrace.evaluation.settings import check_range
 from thinktrace.templates.detection import get_model_info
 from thinktrace.templates.template import text_tokenizer
+from thinktrace.templates.tokens import decode
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -164,13 +165,6 @@ def force(scores: "Tensor", tokens: Sequence[int | None]) -> "Tensor":
         scores[rows] = float("-inf")
         scores[rows, [token for token in tokens if token is not None]] = 0
     return scores
-
-
-def decode(tokenizer: Any, tokens: Sequence[int]) -> str:
-    """The text as the model wrote it. Markers are often special tokens, so none is skipped."""
-    return str(
-        tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False)
-    )
 
 
 def end_tokens(tokenizer: Any, stops: Sequence[str]) -> set[int]:

@@ -6,17 +6,16 @@ import os
 import threading
 import urllib.request
 from concurrent.futures import Future
-from dataclasses import replace
 from queue import SimpleQueue
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
+from msgspec.structs import replace
 
 from thinktrace.core.errors import InputError
 from thinktrace.data.records import Sample
 from thinktrace.data.samples import Columns, SampleReader
-from thinktrace.data.source import MAX_RECORD_BYTES
 from thinktrace.evaluation.backend import Request, Results, Take
 from thinktrace.evaluation.prompting import Prompter
 from thinktrace.evaluation.retries import LONGEST_WAIT, is_transient, pause, retry_after
@@ -145,7 +144,7 @@ class Endpoint:
         try:
             # A redirect would take the prompt, and perhaps the key, to an address nobody named.
             async with session.post(self._url, json=sent, allow_redirects=False) as reply:
-                text = await _read(reply)
+                text = await _read(reply, self._settings.max_record_mb)
         except TimeoutError:
             raise _Failure("no reply within the timeout", 0) from None
         except aiohttp.ClientConnectorError as error:
@@ -194,12 +193,12 @@ async def _close(session: aiohttp.ClientSession) -> None:
     await session.close()
 
 
-async def _read(reply: aiohttp.ClientResponse) -> str:
+async def _read(reply: aiohttp.ClientResponse, megabytes: int) -> str:
     data = bytearray()
     async for chunk in reply.content.iter_any():
         data += chunk
-        if len(data) > MAX_RECORD_BYTES:
-            raise _Failure(f"the reply is larger than {MAX_RECORD_BYTES >> 20} MiB")
+        if len(data) > megabytes << 20:
+            raise _Failure(f"the reply is larger than {megabytes} MiB. Raise --max-record-mb")
     return data.decode("utf-8", "replace")
 
 

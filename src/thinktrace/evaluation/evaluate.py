@@ -1,10 +1,12 @@
 """From prompts to a graded run."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from msgspec.structs import replace
 
 from thinktrace.core.format import Status
 from thinktrace.core.model import ModelInfo
@@ -13,7 +15,8 @@ from thinktrace.data.grading import Grader, get_grader, grader_name
 from thinktrace.data.judging import judge
 from thinktrace.data.output import check_output
 from thinktrace.data.records import Sample
-from thinktrace.data.summary import ReadOptions, Summary, summarise
+from thinktrace.data.summarising import ReadOptions, summarise
+from thinktrace.data.summary import Summary
 from thinktrace.evaluation.run_file import check_name
 from thinktrace.evaluation.runner import Runner, open_backend, run_of
 from thinktrace.evaluation.settings import Settings, check_range
@@ -69,11 +72,13 @@ def evaluate(
         own = {"command": "eval", "samples": samples, "grader": grader_name(grader or "auto")}
         with run_of(path, settings, tasks, **own) as file:
             Runner(backend, file, samples, grade).run(lambda: iter(tasks), settings.progress)
-            run = summarise([path], ReadOptions(info=backend.info))
+            # A line holds a prompt, a reference and a reply, and JSON may lengthen each.
+            limit = 8 * settings.max_record_mb * 2**20
+            run = summarise([path], ReadOptions(info=backend.info, limit=limit))
             if grade and run.inferred and (info := run.inferred.info).prefixed:
                 # Only the whole run shows that the prompts open the block.
                 file.amend(lambda sample: _wrong_if_unclosed(sample, info))
-                run = summarise([path])
+                run = summarise([path], ReadOptions(limit=limit))
     return run
 
 

@@ -11,13 +11,14 @@ import torch
 from thinktrace.core.errors import InputError
 from thinktrace.data.records import Sample
 from thinktrace.evaluation.backend import Request, Results, Take
-from thinktrace.evaluation.budget import RowBudget, ThinkingBudget, decode, end_tokens
+from thinktrace.evaluation.budget import RowBudget, ThinkingBudget, end_tokens
 from thinktrace.evaluation.checkpoints import load_model
 from thinktrace.evaluation.decoding import Row, Sampler, decode_batch
 from thinktrace.evaluation.prompting import ASSUMED, Prompter
 from thinktrace.evaluation.settings import DEFAULT_MAX_TOKENS, Settings, is_name
 from thinktrace.templates.messages import media_type
 from thinktrace.templates.template import RenderError, text_tokenizer
+from thinktrace.templates.tokens import decode
 
 _DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 50, "min_p": 0.0, "repetition_penalty": 1.0}
 

@@ -28,7 +28,7 @@ def decode(data: bytes) -> dict[str, Any] | None:
     """The JSON object in the data, or None if it is anything else."""
     try:
         value = _parse(data)
-        deep = data.count(b"[") + data.count(b"{") > MAX_DEPTH and too_deep(value)
+        deep = len(data) > 2 * MAX_DEPTH and too_deep(value)
     except RecursionError:
         deep = True
     if deep:

@@ -3,6 +3,7 @@
 from thinktrace.core.format import Format
 from thinktrace.core.grammar import splitting
 from thinktrace.core.machine import Machine
+from thinktrace.core.words import count_words
 from thinktrace.data.judging import holds_marker
 
 _BATCH = 32
@@ -33,7 +34,7 @@ class Tape:
         if not text:
             return
         continues = bool(self.tail) and not self.tail[-1].isspace() and not text[0].isspace()
-        self.words += len(text.split()) - continues
+        self.words += count_words(text) - continues
         self.inspect(text)
         self.tail = (self.tail + text)[-_TAIL:]
         if self._kept is not None:

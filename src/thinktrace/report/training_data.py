@@ -5,7 +5,7 @@ from typing import Any
 from rich.text import Text
 
 from thinktrace.data.audit import MEANINGS, AuditReport, Excerpt
-from thinktrace.data.examples import Builder, Event
+from thinktrace.data.examples import Builder, Built, Event
 from thinktrace.data.findings import HARMLESS, Finding
 from thinktrace.report import wording
 from thinktrace.report.terminal import new_table, output_console, plain, say
@@ -65,28 +65,28 @@ def _sample(pieces: Excerpt, coloured: bool) -> Text:
     return line
 
 
-def prepared_json(builder: Builder, skipped: int) -> dict[str, Any]:
+def prepared_json(built: Built, skipped: int) -> dict[str, Any]:
     return {
-        "conversations": builder.conversations,
-        "rows": builder.rows,
-        "turns_with_trace": builder.traces,
-        "answer_only_turns": builder.answer_only,
-        "longest": builder.longest,
+        "conversations": built.conversations,
+        "rows": built.rows,
+        "turns_with_trace": built.traces,
+        "answer_only_turns": built.answer_only,
+        "longest": built.longest,
         "skipped": skipped,
-        **{event: builder.events[event] for kind in (Event, Caveat) for event in kind},
+        **{event: built.events[event] for kind in (Event, Caveat) for event in kind},
     }
 
 
 def print_prepared(builder: Builder, name: str) -> None:
-    console = output_console()
-    sources = wording.count(builder.conversations, "conversation")
-    say(console, f"Wrote {wording.count(builder.rows, 'row')} from {sources} to {name}.", "bold")
+    console, built = output_console(), builder.built
+    sources = wording.count(built.conversations, "conversation")
+    say(console, f"Wrote {wording.count(built.rows, 'row')} from {sources} to {name}.", "bold")
     say(
         console,
-        f"Turns with a trace: {builder.traces:,}. Answer-only turns: {builder.answer_only:,}. "
-        f"Longest row: {builder.longest:,} tokens.",
+        f"Turns with a trace: {built.traces:,}. Answer-only turns: {built.answer_only:,}. "
+        f"Longest row: {built.longest:,} tokens.",
     )
     for remark in builder.remarks():
         say(console, f"Warning: {remark}.", "yellow")
-    if builder.longest > _TRL_DEFAULT_LENGTH:
+    if built.longest > _TRL_DEFAULT_LENGTH:
         say(console, "With TRL, set SFTConfig(max_length=None): its default would cut these rows.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from thinktrace.core.errors import InputError, require
 
+TOKENIZER_MODULE = "transformers.models.auto.tokenization_auto"
 _GGUF_CONTROL, _GGUF_USER_DEFINED = 3, 4
 
 

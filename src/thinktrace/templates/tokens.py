@@ -19,6 +19,13 @@ def rust_backend(tokenizer: Any) -> Any | None:
     return backend
 
 
+def decode(tokenizer: Any, tokens: Sequence[int]) -> str:
+    """The text as the model wrote it. Markers are often special tokens, so none is skipped."""
+    return str(
+        tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+    )
+
+
 def count_tokens(tokenizer: Any, texts: Sequence[str], batch: int = 1024) -> list[int]:
     backend = rust_backend(tokenizer)
     if backend is None:

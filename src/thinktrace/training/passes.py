@@ -4,7 +4,7 @@ import inspect
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 import numpy
@@ -56,7 +56,8 @@ def prefilled(model: Any, rows: Sequence[Sequence[int]]) -> tuple[Any, Any, dict
 
     A system message is often most of a prompt, and this reads it once.
     """
-    shared = min(len(commonprefix(rows)), min(map(len, rows)) - 1)
+    alike = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*rows, strict=False))
+    shared = min(len(list(alike)), min(map(len, rows)) - 1)
     if len(rows) == 1 or shared < _WORTH_SHARING or not _attends_to_all(model):
         return *_left_padded(rows, model.device), {}
     head, seen = _left_padded([rows[0][:shared]], model.device)

@@ -8,6 +8,7 @@ from thinktrace.evaluation.local import LocalModel
 from thinktrace.evaluation.settings import DEFAULT_MAX_TOKENS, Settings
 from thinktrace.templates.parsing import parse
 from thinktrace.templates.template import text_tokenizer
+from thinktrace.templates.tokens import decode
 from thinktrace.training.prompts import EncodedPrompt
 
 
@@ -28,7 +29,7 @@ def generated(
         (
             row.tokens,
             parse(
-                tokenizer.decode(row.tokens, clean_up_tokenization_spaces=False),
+                decode(tokenizer, row.tokens),
                 model_info=local.info,
                 add_generation_reasoning=prompt.inside,
                 finish_reason=row.finish_reason,
