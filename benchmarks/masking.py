@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import thinkpack
-from timing import best_times, real_samples, report
+from timing import best_times, finish, real_samples, report
 from transformers import AutoTokenizer
 
 import thinktrace
@@ -54,6 +54,7 @@ def main() -> None:
             partial(ten_times, rows, tokenizer), partial(rivals[0], more, tokenizer), rounds=3
         )
         print(f"  ten times the rows take {10 * whole / parts:.1f} times as long")
+    finish()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""The proxy's CPU per request beside NeMo Evaluator's, then 1,000 streams at once.
-
-    python -m venv .venv-nemo && .venv-nemo/bin/pip install nemo-evaluator==0.2.8
-    python benchmarks/proxy.py --nemo .venv-nemo/bin/python
+"""The proxy's CPU per request beside NeMo Evaluator's and a bare proxy's, then 1,000 streams.
 
 Everything runs on loopback. Exits 1 if a target is missed.
 """
@@ -41,6 +38,21 @@ url, folder, port = sys.argv[1:]
 reasoning = InterceptorConfig(name="reasoning", config={"cache_dir": folder + "/cache"})
 config = AdapterConfig(interceptors=[InterceptorConfig(name="endpoint"), reasoning])
 AdapterServer(url, folder, config, int(port)).run()
+"""
+
+# The floor: it passes the bytes on, and looks at nothing.
+BARE = """
+import asyncio, sys, aiohttp
+from aiohttp import web
+async def main(url, port):
+    async def handle(request):
+        async with session.post(url, data=await request.read()) as reply:
+            return web.Response(body=await reply.read(), content_type="application/json")
+    async with aiohttp.ClientSession() as session:
+        server = web.Server(handle, access_log=None)
+        await asyncio.get_running_loop().create_server(server, "127.0.0.1", int(port))
+        await asyncio.Event().wait()
+asyncio.run(main(*sys.argv[1:]))
 """
 
 
@@ -163,16 +175,32 @@ def compare_cpu(url, folder, nemo_python):
     with (
         thinktrace(url, f"{folder}/cpu") as ours,
         server(nemo_python, "-c", NEMO, url, f"{folder}/nemo") as nemo,
+        server(sys.executable, "-c", BARE, url) as bare,
     ):
-        loads = ((*ours, OUR_REQUESTS), (*nemo, NEMO_REQUESTS))
+        loads = ((*ours, OUR_REQUESTS), (*nemo, NEMO_REQUESTS), (*bare, OUR_REQUESTS))
         for process, address, _ in loads:
             asyncio.run(cpu_per_request(process, address, 100))
         rounds = [[asyncio.run(cpu_per_request(*load)) for load in loads] for _ in range(ROUNDS)]
-    our_cost, their_cost = map(median, zip(*rounds, strict=True))
+    our_cost, their_cost, floor = map(median, zip(*rounds, strict=True))
     print(f"CPU per request ({len(REPLY):,}-byte reply, {CONCURRENCY} at once, median of {ROUNDS})")
     print(f"  thinktrace  {our_cost * 1000:.2f} ms\n  NeMo        {their_cost * 1000:.2f} ms")
     print(f"  ratio       1/{their_cost / our_cost:.1f} (target: 1/10)")
+    print(f"  bare proxy  {floor * 1000:.2f} ms (ours: {our_cost / floor:.1f}x)")
     return our_cost * 10 <= their_cost
+
+
+def growth(url, folder):
+    """A proxy of its own for each size."""
+    for count in (OUR_REQUESTS // 2, 5 * OUR_REQUESTS):
+        with thinktrace(url, f"{folder}/{count}") as (process, proxy):
+            cost = asyncio.run(cpu_per_request(process, proxy, count))
+            peak = peak_megabytes(process)
+        print(f"{count:>6,} requests: {cost * 1000:.2f} ms of CPU each, {peak:.0f} MB")
+
+
+def peak_megabytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def report_delay(label, direct, proxied):
@@ -192,8 +220,7 @@ def many_streams(url, folder):
         alone = [asyncio.run(streams(address, *few))[0] for address in (url, proxy)]
         direct, _ = asyncio.run(streams(url, *many))
         proxied, most = asyncio.run(streams(proxy, *many))
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        peak = int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+        peak = peak_megabytes(process)
     metrics = json.loads(Path(folder, "streams", "eval_factory_metrics.json").read_text())[
         "reasoning"
     ]
@@ -210,7 +237,8 @@ def many_streams(url, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--nemo", metavar="PYTHON", help="a Python that has nemo-evaluator 0.2.8")
+    nemo = str(Path(__file__).parent.parent / ".venv-nemo/bin/python")
+    parser.add_argument("--nemo", default=nemo, help="a Python that has nemo-evaluator 0.2.8")
     parser.add_argument("--be-upstream", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -222,13 +250,12 @@ def main():
             app, host="127.0.0.1", port=arguments.be_upstream, backlog=4096, access_log=None
         )
         return
-    if not arguments.nemo:
-        parser.error("--nemo is required")
     with (
         tempfile.TemporaryDirectory() as folder,
         server(sys.executable, __file__, "--be-upstream") as (_, url),
     ):
         met = [compare_cpu(url, folder, arguments.nemo), many_streams(url, folder)]
+        growth(url, folder)
     sys.exit(not all(met))
 
 

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from aiohttp import web
 from openai import AsyncOpenAI
+from timing import finish, hold
 
 from thinktrace.evaluation.evaluate import eval
 
@@ -97,8 +98,10 @@ def main() -> None:
         with urllib.request.urlopen(f"{root}/report") as reply:
             figures = json.load(reply)
         each = 1000 * cpu / figures["requests"]
-        print(f"{name:<20} busy {figures['busy']:.1%}  {wall:.1f} s  {each:.2f} ms CPU a request")
+        line = f"{name:<20} busy {figures['busy']:.1%}  {wall:.1f} s  {each:.2f} ms CPU a request"
+        print(line + (hold(figures["busy"] >= 0.95, "95%") if client is ours else ""))
     server.terminate()
+    finish()
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from functools import partial
 
 import thinkpack
 import thinkstrip
-from timing import best_times, real_samples, report
+from timing import best_times, finish, real_samples, report
 from transformers import AutoTokenizer
 
 import thinktrace
@@ -22,6 +22,15 @@ def stream(kind: type, outputs: list[list[str]]) -> None:
         feed = kind().feed
         for token in tokens:
             feed(token)
+
+
+def bare_find(outputs: list[str]) -> list[tuple[str, str]]:
+    """The least that a parser does: find the closer, and cut the two parts out."""
+    return [(t[7 : (at := t.find("</think>"))].strip(), t[at + 8 :].strip()) for t in outputs]
+
+
+def one_tokenizer_call(tokenizer, outputs: list[str]) -> None:
+    tokenizer.backend_tokenizer.encode_batch_fast(outputs, add_special_tokens=False)
 
 
 def start(statement: str) -> None:
@@ -53,15 +62,15 @@ def main() -> None:
     ours, theirs = (library.parse(texts, tokenizer, calculate_tokens=True) for library in libraries)
     for mine, other in zip(ours, theirs, strict=True):
         assert vars(other).items() <= vars(mine).items()
-    with_signs = [text.replace(" is ", " < ") for text in texts]
+    with_signs = [text.replace(" is ", " < ").replace(" of ", " > ") for text in texts]
     for name, outputs, options, target in (
         ("parse, 8 KB", texts * 50, {}, 2),
-        ("parse, 8 KB, with '<' all through", with_signs * 50, {}, None),
+        ("parse, 8 KB, with '<' and '>' all through", with_signs * 50, {}, None),
         ("parse with token counts, 8 KB", texts * 5, {"calculate_tokens": True}, 2.5),
     ):
-        times = best_times(
-            *(partial(each.parse, outputs, tokenizer, **options) for each in libraries)
-        )
+        rivals = [partial(each.parse, outputs, tokenizer, **options) for each in libraries]
+        floor = partial(one_tokenizer_call, tokenizer) if options else bare_find
+        times = best_times(*rivals, partial(floor, outputs))
         report(name, times, "us", 1e6 / len(outputs), target)
 
     def one_by_one(library):
@@ -73,6 +82,7 @@ def main() -> None:
     statements = "import thinktrace", "import thinkpack", "pass"
     times = best_times(*(partial(start, statement) for statement in statements), rounds=5)
     report("a process that imports the package", times, "ms", 1e3, 30)
+    finish()
 
 
 if __name__ == "__main__":

@@ -1,11 +1,23 @@
 """Time rivals in turn, and print a result beside its target."""
 
 import json
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "collapse"
+_missed: list[str] = []
+
+
+def hold(met: bool, target: str) -> str:
+    """Words for a result's line. A miss makes `finish` exit 1."""
+    _missed.extend([target] * (not met))
+    return f"  target {target} {'met' if met else 'MISSED'}"
+
+
+def finish() -> None:
+    sys.exit(bool(_missed))
 
 
 def best_times(*rivals: Callable[[], object], rounds: int = 9) -> list[float]:
@@ -26,8 +38,9 @@ def report(
     ours, peer, *floor = (each * scale for each in times)
     line = f"{name:<44}{ours:>9.1f} {unit}  peer {peer:>9.1f} {unit}  {peer / ours:>6.1f}x"
     if target:
-        line += f"  target {target:g}x {'met' if peer / ours >= target else 'MISSED'}"
-    print(line + "".join(f"  floor {each:.1f} {unit}" for each in floor), flush=True)
+        line += hold(peer / ours >= target, f"{target:g}x")
+    floors = (f"  floor {each:.1f} {unit} (ours: {ours / each:.1f}x)" for each in floor)
+    print(line + "".join(floors), flush=True)
 
 
 def real_samples() -> list[dict[str, str]]:
