@@ -2,16 +2,16 @@
 
     python examples/study/study.py --out study
 
-Needs the `train` extra. Run it again to go on where it stopped. The task is word problems whose
-answer must end in a house format, `TOTAL=84 units`, which no prompt mentions: only the fine-tune
-can teach it. Writes results.md and curves.html into the output folder.
+Needs the `train` extra. Run it again to go on where it stopped. The task is to name capitals in a
+house format, `CITY=Oslo (capital)`, which no prompt mentions: only the fine-tune can teach it. Such
+questions get short traces, which a CPU can afford. Writes results.md and curves.html.
 """
 
 import argparse
 import gc
 import json
 import random
-import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,35 +34,41 @@ ANSWER_ONLY = MaskType.PROMPT | MaskType.THINK
 ARMS = ("empty-block", "no-block", "masked", "anchored", "own-traces", "repaired")
 SEEDED_ARMS = ("masked", "anchored")
 TEMPERATURE = 0.6
-PROBLEMS = (
-    ("A shop gets {a} crates with {b} {goods} in each. How many {goods} is that?", int.__mul__),
-    ("One shelf holds {a} {goods} and another {b}. How many {goods} is that?", int.__add__),
-    ("Each of {a} children brings {b} {goods}. How many {goods} is that?", int.__mul__),
-)
+CAPITALS = """Austria:Vienna Belgium:Brussels Bulgaria:Sofia Canada:Ottawa Chile:Santiago
+Croatia:Zagreb Cuba:Havana Denmark:Copenhagen Ecuador:Quito Egypt:Cairo Estonia:Tallinn
+Finland:Helsinki France:Paris Germany:Berlin Ghana:Accra Greece:Athens Hungary:Budapest
+Iran:Tehran Iraq:Baghdad Ireland:Dublin Italy:Rome Jamaica:Kingston Japan:Tokyo Jordan:Amman
+Kenya:Nairobi Latvia:Riga Lebanon:Beirut Lithuania:Vilnius Morocco:Rabat Nepal:Kathmandu
+Norway:Oslo Peru:Lima Poland:Warsaw Portugal:Lisbon Qatar:Doha Romania:Bucharest Senegal:Dakar
+Serbia:Belgrade Slovakia:Bratislava Slovenia:Ljubljana Spain:Madrid Sweden:Stockholm
+Thailand:Bangkok Tunisia:Tunis Uganda:Kampala Uruguay:Montevideo Vietnam:Hanoi Zambia:Lusaka"""
 
 
-def problems(count, seed, system):
-    rng, rows = random.Random(seed), {}
-    while len(rows) < count:
-        (text, work), a, b = rng.choice(PROBLEMS), rng.randint(3, 19), rng.randint(3, 19)
-        question = text.format(a=a, b=b, goods=rng.choice(["pears", "tiles", "candles", "bolts"]))
+def questions(system):
+    rows = []
+    for country, city in (pair.split(":") for pair in CAPITALS.split()):
         messages = [{"role": "system", "content": system}] * bool(system)
-        messages.append({"role": "user", "content": question})
-        messages.append({"role": "assistant", "content": f"TOTAL={work(a, b)} units"})
-        rows[question] = {"messages": messages, "reference": str(work(a, b))}
-    return list(rows.values())
+        messages.append({"role": "user", "content": f"What is the capital of {country}?"})
+        messages.append({"role": "assistant", "content": f"CITY={city} (capital)"})
+        rows.append({"messages": messages, "reference": city})
+    random.Random(0).shuffle(rows)
+    return rows
 
 
 def in_house_format(answer, reference):
-    return re.findall(r"TOTAL=(\d+) units", answer)[-1:] == [reference]
+    return f"CITY={reference} (capital)" in answer
+
+
+def names_city(answer, reference):
+    return reference in answer
 
 
 class Study:
     def __init__(self, args):
-        self.args, self.out = args, args.out
+        self.args, self.out, self.base = args, args.out, None
         self.tokenizer = AutoTokenizer.from_pretrained(args.model)
-        rows = problems(args.questions + args.steps, 0, args.system)
-        self.held_out, self.data = rows[: args.questions], rows[args.questions :]
+        rows = questions(args.system)
+        self.held_out, self.data = rows[: args.questions], rows[::-1][: min(args.steps, 24)]
         self.probed = self.held_out[:8]
         self.generation = {"model": args.model, "max_tokens": args.max_tokens, "seed": 0}
         self.generation |= {"temperature": TEMPERATURE, "top_p": 1, "top_k": 0}
@@ -74,7 +80,8 @@ class Study:
             return [self.without_block(row) for row in self.data]
         if arm == "own-traces":
             path = self.out / "traces.jsonl"
-            thinktrace.distill(self.data, path, tries=1, grader="number", **self.generation)
+            self.free_memory()
+            thinktrace.distill(self.data, path, tries=1, grader=names_city, **self.generation)
             rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
             return [self.with_trace(row) for row in rows]
         return list(thinktrace.apply_mask(self.data, self.tokenizer, ANSWER_ONLY))
@@ -96,20 +103,15 @@ class Study:
         return thinktrace.apply_mask([row], self.tokenizer, masked)[0]
 
     def train(self, arm, seed):
-        """Return the adapter's folder."""
         folder = self.out / f"{arm}-{seed}"
         if (folder / "adapter").exists():
-            return folder / "adapter"
-        if arm == "repaired":
-            options = {"limit": 8, "confirm": 0}  # the arm's own sampling confirms it
-            thinktrace.repair(
-                self.train("empty-block", 0), self.probed, folder / "adapter", **options
-            )
-            return folder / "adapter"
+            return
         rows = self.rows(arm)
+        if self.base is None:
+            self.base = AutoModelForCausalLM.from_pretrained(self.args.model, dtype=self.args.dtype)
         set_seed(seed)
-        model = AutoModelForCausalLM.from_pretrained(self.args.model, dtype="auto")
-        model = get_peft_model(model, LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
+        lora = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
+        model = get_peft_model(self.base, lora)
         callbacks = [thinktrace.CollapseCallback(self.probed, tokenizer=self.tokenizer)]
         if arm == "anchored":
             options = {"traces": self.args.anchor_traces, "max_tokens": self.args.max_tokens}
@@ -133,30 +135,49 @@ class Study:
         trainer.save_state()
         model.save_pretrained(folder / "saving")
         (folder / "saving").rename(folder / "adapter")
-        del model, trainer, callbacks
-        gc.collect()
-        return folder / "adapter"
+        self.base = model.unload()
 
-    def measure(self, name, adapter):
-        """One line of the table."""
-        path = self.out / f"{name}.md"
-        if not path.exists():
-            shared = {"adapter": adapter and str(adapter)}
-            run = self.out / f"{name}.jsonl"
-            stats = thinktrace.eval(
-                self.held_out, run, grader=in_house_format, **shared, **self.generation
-            ).stats
-            probe = thinktrace.probe(
-                self.args.model, self.held_out, temperature=TEMPERATURE, **shared
-            )
-            rates = {"vr": stats.vr, "er": stats.er, "tr": stats.tr, "mr": stats.mr}
-            cells = [
-                "{:.0%} ({:.0%} to {:.0%})".format(rate, *stats.intervals[key])
-                for key, rate in (rates | {"pass_at_1": stats.pass_at_1}).items()
-            ]
-            chances = f"{probe.p_empty:.1%} | {probe.p_missing:.1%}"
-            path.write_text(f"| {name} | {chances} | {' | '.join(cells)} |\n", encoding="utf-8")
-        return path.read_text(encoding="utf-8")
+    def free_memory(self):
+        """`distill`, `repair` and `eval` load a model of their own."""
+        self.base = None
+        gc.collect()
+
+    def repair(self):
+        folder = self.out / "repaired-0"
+        if not (folder / "repair.json").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            self.free_memory()
+            tuned = self.out / "empty-block-0" / "adapter"
+            # The arm's own sampling confirms it.
+            result = thinktrace.repair(tuned, self.probed, folder / "adapter", confirm=0)
+            found = {"scale": result.scale, "p_think": result.repaired.p_think}
+            (folder / "repair.json").write_text(json.dumps(found) + "\n")
+
+    def chance_of_thinking(self, arm):
+        """The probe after training, for each seed."""
+        if arm == "repaired":
+            found = json.loads((self.out / "repaired-0" / "repair.json").read_text())
+            return "{p_think:.1%} at scale {scale:.2f}".format(**found)
+        files = sorted(self.out.glob(f"{'*' if arm == 'base' else arm}-*/collapse.jsonl"))
+        curves = [[json.loads(line) for line in file.read_text().splitlines()] for file in files]
+        points = curves[0][:1] if arm == "base" else [curve[-1] for curve in curves]
+        return ", ".join(f"{point['p_think']:.1%}" for point in points)
+
+    def measure(self, arm):
+        """One line of the table. A finished run is only read again."""
+        self.free_memory()
+        adapter = None if arm == "base" else str(self.out / f"{arm}-0" / "adapter")
+        run = self.out / f"{arm}.jsonl"
+        options = {"adapter": adapter, "grader": in_house_format, **self.generation}
+        stats = thinktrace.eval(self.held_out, run, **options).stats
+        rates = [
+            "{:.0%} ({:.0%} to {:.0%})".format(getattr(stats, name), *stats.intervals[name])
+            for name in ("vr", "pass_at_1")
+        ]
+        failures = " / ".join(f"{round(r * stats.total)}" for r in (stats.er, stats.tr, stats.mr))
+        return (
+            f"| {arm} | {self.chance_of_thinking(arm)} | {rates[0]} | {failures} | {rates[1]} |\n"
+        )
 
 
 def main():
@@ -164,14 +185,15 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B")
     parser.add_argument("--system", default="Be helpful. /think")
+    parser.add_argument("--dtype", default="auto", help="to train in; float32 on an older CPU")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     parser.add_argument("--seeds", type=int, default=3, help="for masked and anchored")
-    parser.add_argument("--steps", type=int, default=16)
-    parser.add_argument("--learning-rate", type=float, default=5e-5)
+    parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("--learning-rate", type=float, default=1e-4)
     parser.add_argument("--anchor-weight", type=float, default=1.0)
     parser.add_argument("--anchor-traces", type=int, default=0)
-    parser.add_argument("--questions", type=int, default=16)
-    parser.add_argument("--max-tokens", type=int, default=640)
+    parser.add_argument("--questions", type=int, choices=range(1, 25), default=16, metavar="N")
+    parser.add_argument("--max-tokens", type=int, default=384)
     parser.add_argument("--curves-only", action="store_true", help="train and probe; don't sample")
     args = parser.parse_args()
 
@@ -185,10 +207,11 @@ def main():
     settings.write_text(json.dumps(fixed, indent=2) + "\n")
 
     study = Study(args)
-    for seed in range(args.seeds):
-        for arm in args.arms:
-            if seed == 0 or arm in SEEDED_ARMS:
-                study.train(arm, seed)
+    for arm in dict.fromkeys("empty-block" if arm == "repaired" else arm for arm in args.arms):
+        for seed in range(args.seeds if arm in SEEDED_ARMS else 1):
+            study.train(arm, seed)
+    if "repaired" in args.arms:
+        study.repair()
     curves = sorted(args.out.glob("*/collapse.jsonl"))
     chart = [
         sys.executable,
@@ -202,12 +225,8 @@ def main():
     # Exit 1 only says that an arm collapsed.
     if subprocess.run(chart, check=False).returncode > 1 or args.curves_only:
         return
-    lines = [
-        "| Arm | Probe: empty | Probe: missing | VR | ER | TR | MR | Accuracy |\n",
-        "|---" * 8 + "|\n",
-    ]
-    lines.append(study.measure("base", None))
-    lines += [study.measure(arm, study.train(arm, 0)) for arm in args.arms]
+    lines = ["| Arm | Probe | VR | Empty / truncated / missing | Accuracy |\n", "|---" * 5 + "|\n"]
+    lines += [study.measure(arm) for arm in (*args.arms, "base")]
     (args.out / "results.md").write_text("".join(lines), encoding="utf-8")
     print("".join(lines))
 

@@ -17,6 +17,6 @@ def test_the_study_runs_every_arm_and_resumes(thinker, tmp_path, monkeypatch):
     table = (tmp_path / "results.md").read_text()
     assert len(table.splitlines()) == 2 + 7
     assert (tmp_path / "curves.html").read_text().count('class="curve"') == 5
-    (tmp_path / "masked.md").unlink()
+    (tmp_path / "masked.jsonl").unlink()
     assert run() == adapters
     assert (tmp_path / "results.md").read_text() == table
