@@ -2,13 +2,10 @@
 
 import json
 import os
-import signal
+import secrets
 import socket
 import subprocess
 import sys
-import time
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from corpus import conversations, outputs, save
@@ -16,7 +13,7 @@ from fixtures import with_template, write_jsonl
 
 from thinktrace.data.cluster import private_settings
 
-# Notes where each sample is graded, and kills the first worker that reaches sample 1500.
+# Notes where each sample is graded, and kills the first worker that reaches sample 1503.
 GRADER = """
 import os, pathlib, signal, time
 
@@ -25,52 +22,37 @@ def grade(answer, reference):
         pathlib.Path(__file__).with_name("node-" + node).touch()
         time.sleep(0.002)
         mark = pathlib.Path(__file__).with_name("killed")
-        if reference == "1500" and not mark.exists():
+        if reference == "1503" and not mark.exists():
             mark.touch()
             os.kill(os.getpid(), signal.SIGKILL)
     return reference in answer
 """
+# `ray start` won't add a second node to a head that stays on loopback.
+CLUSTER = """
+import os, sys
+from ray.cluster_utils import Cluster
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+cluster = Cluster()
+for name in ("head", "second"):
+    os.environ["TEST_NODE"] = name
+    cluster.add_node(num_cpus=1, object_store_memory=200_000_000, include_dashboard=False)
+print(cluster.address, flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
 
 
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
-    return os.environ | private_settings(tmp_path_factory.mktemp("home"))
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    return os.environ | private_settings(tmp_path_factory.mktemp("home")) | token
 
 
 @pytest.fixture(scope="module")
-def address(settings, tmp_path_factory):
-    port, nodes, logs = free_port(), [], tmp_path_factory.mktemp("logs")
-    start = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
-    start += ["--object-store-memory=200000000", "--disable-usage-stats"]
-    own = {
-        "head": ["--head", f"--port={port}", "--include-dashboard=false"],
-        "second": [f"--address=127.0.0.1:{port}", "--dashboard-agent-listen-port=0"],
-    }
-    try:
-        for name, flags in own.items():
-            flags += ["--min-worker-port=0", "--max-worker-port=0"]
-            environment = settings | {"TEST_NODE": name, "PYTHONUNBUFFERED": "1"}
-            with (logs / name).open("w") as log:
-                output = {"stdout": log, "stderr": log}
-                nodes.append(
-                    subprocess.Popen(
-                        [*start, *flags], env=environment, start_new_session=True, **output
-                    )
-                )
-            while "Ray runtime started" not in (text := (logs / name).read_text()):
-                assert nodes[-1].poll() is None, text
-                time.sleep(0.2)
-        yield f"127.0.0.1:{port}"
-    finally:
-        for node in reversed(nodes):
-            with suppress(ProcessLookupError):
-                os.killpg(node.pid, signal.SIGKILL)
-            node.wait()
+def address(settings):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=settings, **pipes) as cluster:
+        yield next(line for line in cluster.stdout if line.startswith("127.0.0.1:")).strip()
 
 
 @pytest.fixture
@@ -116,7 +98,19 @@ def test_audit_and_prepare(address, run, cli, tmp_path):
     assert (tmp_path / "shared.jsonl").read_bytes() == (tmp_path / "alone.jsonl").read_bytes()
 
 
-def test_without_an_address_a_cluster_is_started(run, tmp_path):
+def test_a_missing_token_is_named(address, settings, tmp_path):
+    path = write_jsonl(tmp_path / "run.jsonl", outputs(3))
+    command = [sys.executable, "-m", "thinktrace", "stats", path, "--ray", address]
+    environment = {name: value for name, value in settings.items() if name != "RAY_AUTH_TOKEN"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 2
+    assert "Can't join Ray" in done.stderr
+    assert "token" in done.stderr
+
+
+def test_without_an_address_a_cluster_is_started(run, settings, tmp_path, monkeypatch):
+    monkeypatch.delitem(settings, "RAY_AUTH_TOKEN")
+    monkeypatch.delitem(settings, "RAY_AUTH_MODE")
     write_jsonl(tmp_path / "run.jsonl", outputs(300))
     arguments = ["run.jsonl", "--tag", "<think>", "--json"]
     assert run("stats", "--ray", *arguments) == run("stats", *arguments)

@@ -41,7 +41,7 @@ def connected(address: str) -> Iterator[None]:
                 ray.init(
                     address, include_dashboard=False, log_to_driver=False, logging_level="ERROR"
                 )
-            except (ConnectionError, RuntimeError, ValueError) as error:
+            except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 raise InputError(f"Can't join Ray at {address}: {error}") from None
         stack.callback(ray.shutdown)
         yield

@@ -134,7 +134,8 @@ def _load(name: str) -> Grader:
     # A console script, unlike `python -m`, does not look in the current folder.
     sys.path.insert(0, folder := os.getcwd())
     try:
-        names = run_path(module) if module.endswith(".py") else vars(import_module(module))
+        is_file = module.endswith(".py")
+        names = run_path(os.path.abspath(module)) if is_file else vars(import_module(module))
         first, *rest = path.split(".")
         function: Grader = reduce(getattr, rest, names[first])
     except Exception as error:
