@@ -84,7 +84,7 @@ def test_shards_a_pipe_and_samples_without_ids(both, merges, monkeypatch, tmp_pa
         write_jsonl(tmp_path / "shards" / f"{at}.jsonl", rows[at * 100 :][:100])
     whole = write_jsonl(tmp_path / "whole.jsonl", rows).read_bytes()
     run = both("compare", tmp_path / "shards", "-", "--json", stdin=whole)
-    assert json.loads(run.out)["tuned"][0]["differences"]["vr"]["value"] == 0
+    assert json.loads(run.out)["tuned"][0]["differences"]["vr"] == 0
     assert sum(merges) > 10
 
 
