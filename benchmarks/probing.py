@@ -4,21 +4,23 @@ import argparse
 import json
 import time
 
-from timing import EXAMPLES
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from timing import EXAMPLES, finish, hold
+from transformers import AutoTokenizer
 
 import thinktrace
+from thinktrace.evaluation.checkpoints import load_model
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B")
     parser.add_argument("--prompts", type=int, default=8)
-    parser.add_argument("--samples", type=int, default=16)
+    parser.add_argument("--samples", type=int, default=16, help="for each prompt; 0 only times")
+    parser.add_argument("--max-tokens", type=int, default=1024)
     args = parser.parse_args()
     lines = (EXAMPLES / "questions.jsonl").read_text(encoding="utf-8").splitlines()
     prompts = [json.loads(line)["prompt"] for line in lines[-args.prompts :]]
-    model = AutoModelForCausalLM.from_pretrained(args.model, dtype="auto")
+    model = load_model(args.model, None)
     shared = {
         "tokenizer": AutoTokenizer.from_pretrained(args.model),
         "system": "Be helpful. /think",
@@ -34,20 +36,23 @@ def main() -> None:
         flush=True,
     )
 
-    # Six tokens show whether a block is skipped or empty.
-    options = {"samples": args.samples, "max_tokens": 6, **shared, **sampling}
-    stats = thinktrace.eval(prompts, model=model, **options).stats
-    for name, rate in (("empty", stats.er), ("missing", stats.mr)):
-        print(
-            f"sampled: {name} {round(rate * stats.total)} of {stats.total} ({rate:.3f})", flush=True
-        )
+    if args.samples:
+        # Six tokens show whether a block is skipped or empty.
+        options = {"samples": args.samples, "max_tokens": 6, **shared, **sampling}
+        stats = thinktrace.eval(prompts, model=model, **options).stats
+        for name, rate in (("empty", stats.er), ("missing", stats.mr)):
+            seen = round(rate * stats.total)
+            print(f"sampled: {name} {seen} of {stats.total} ({rate:.3f})", flush=True)
 
     start = time.perf_counter()
-    thinktrace.eval(prompts, model=model, max_tokens=768, **shared, **sampling)
+    options = {"max_tokens": args.max_tokens, **shared, **sampling}
+    stats = thinktrace.eval(prompts, model=model, **options).stats
     generating = time.perf_counter() - start
     print(
-        f"generating once per prompt: {generating:.0f} s, {generating / probing:.0f} times as long"
+        f"generating once per prompt ({stats.tr:.0%} cut off): {generating:.0f} s, "
+        f"{generating / probing:.0f} times as long" + hold(generating > 50 * probing, "50x")
     )
+    finish()
 
 
 if __name__ == "__main__":
