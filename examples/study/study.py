@@ -34,6 +34,7 @@ ANSWER_ONLY = MaskType.PROMPT | MaskType.THINK
 ARMS = ("empty-block", "no-block", "masked", "anchored", "own-traces", "repaired")
 SEEDED_ARMS = ("masked", "anchored")
 TEMPERATURE = 0.6
+HEADER = "| Arm | Probe | VR | Empty / truncated / missing | Accuracy | With thinking off |\n"
 CAPITALS = """Austria:Vienna Belgium:Brussels Bulgaria:Sofia Canada:Ottawa Chile:Santiago
 Croatia:Zagreb Cuba:Havana Denmark:Copenhagen Ecuador:Quito Egypt:Cairo Estonia:Tallinn
 Finland:Helsinki France:Paris Germany:Berlin Ghana:Accra Greece:Athens Hungary:Budapest
@@ -161,23 +162,32 @@ class Study:
         files = sorted(self.out.glob(f"{'*' if arm == 'base' else arm}-*/collapse.jsonl"))
         curves = [[json.loads(line) for line in file.read_text().splitlines()] for file in files]
         points = curves[0][:1] if arm == "base" else [curve[-1] for curve in curves]
-        return ", ".join(f"{point['p_think']:.1%}" for point in points)
+        return ", ".join(
+            f"{point['p_think']:.1%}" + "†" * ((point.get("unclosed") or 0) >= 0.5)
+            for point in points
+        )
 
     def measure(self, arm):
         """One line of the table. A finished run is only read again."""
         self.free_memory()
         adapter = None if arm == "base" else str(self.out / f"{arm}-0" / "adapter")
-        run = self.out / f"{arm}.jsonl"
         options = {"adapter": adapter, "grader": in_house_format, **self.generation}
-        stats = thinktrace.eval(self.held_out, run, **options).stats
-        rates = [
-            "{:.0%} ({:.0%} to {:.0%})".format(getattr(stats, name), *stats.intervals[name])
-            for name in ("vr", "pass_at_1")
-        ]
+        stats = thinktrace.eval(self.held_out, self.out / f"{arm}.jsonl", **options).stats
         failures = " / ".join(f"{round(r * stats.total)}" for r in (stats.er, stats.tr, stats.mr))
-        return (
-            f"| {arm} | {self.chance_of_thinking(arm)} | {rates[0]} | {failures} | {rates[1]} |\n"
-        )
+        cells = [arm, self.chance_of_thinking(arm), rate(stats, "vr"), failures]
+        cells += [rate(stats, "pass_at_1"), ""]
+        if arm in SEEDED_ARMS:
+            # These two trained the answer after an empty block, which is where it then stands.
+            self.free_memory()
+            rows = questions(self.args.system.replace("/think", "/no_think"))[: len(self.held_out)]
+            options |= {"switches": {"enable_thinking": False}, "max_tokens": 24}
+            stats = thinktrace.eval(rows, self.out / f"{arm}-off.jsonl", **options).stats
+            cells[-1] = rate(stats, "pass_at_1")
+        return f"| {' | '.join(cells)} |\n"
+
+
+def rate(stats, name):
+    return "{:.0%} ({:.0%} to {:.0%})".format(getattr(stats, name), *stats.intervals[name])
 
 
 def main():
@@ -225,8 +235,9 @@ def main():
     # Exit 1 only says that an arm collapsed.
     if subprocess.run(chart, check=False).returncode > 1 or args.curves_only:
         return
-    lines = ["| Arm | Probe | VR | Empty / truncated / missing | Accuracy |\n", "|---" * 5 + "|\n"]
-    lines += [study.measure(arm) for arm in (*args.arms, "base")]
+    lines = [HEADER, "|---" * 6 + "|\n"]
+    lines += [study.measure(arm) for arm in ("base", *args.arms)]
+    lines.append("\n† The callback saw the model answer inside its block.\n")
     (args.out / "results.md").write_text("".join(lines), encoding="utf-8")
     print("".join(lines))
 

@@ -37,8 +37,9 @@ def test_a_collapse_is_foretold_seen_and_drawn(thinker, tmp_path, caplog, cli, p
     assert dots[-1]["y"] > dots[0]["y"] + 100
 
 
-def test_sampling_shows_an_answer_inside_the_block_that_the_probe_misses(thinker, tmp_path, caplog):
-    callback = CollapseCallback(generate_every=20, max_tokens=30)
+@pytest.mark.parametrize("options", [{}, {"generate_every": 20, "max_tokens": 30}])
+def test_an_answer_inside_the_block_is_a_collapse(options, thinker, tmp_path, caplog, cli):
+    callback = CollapseCallback(**options)
     trainer = trainer_for(thinker, tmp_path, [callback], lora=False, learning_rate=2e-3)
     tokenizer = load(thinker)[1]
     prompts = [
@@ -48,8 +49,20 @@ def test_sampling_shows_an_answer_inside_the_block_that_the_probe_misses(thinker
     rows = [tokenizer.encode(prompt + tokenizer.eos_token) for prompt in prompts]
     trainer.train_dataset = [{"input_ids": ids, "labels": ids} for ids in rows]
     trainer.train()
-    assert callback.collapsed_at is None
-    assert "At step 20, 4 of 4 samples ended without closing the block" in caplog.text
+    assert min(logged(trainer, THINKS).values()) > 0.9  # the probe alone shows nothing
+    assert logged(trainer, "thinktrace/unclosed")[20] == 1
+    assert f"answers inside its block: at step {callback.collapsed_at}," in caplog.text
+    shown = cli("compare", tmp_path / "collapse.jsonl", "--html", tmp_path / "curve.html")
+    assert (shown.code, "ended inside 100%" in shown.out) == (1, True)
+    assert "ended inside 100%" in (tmp_path / "curve.html").read_text()
+
+
+def test_it_samples_nothing_while_traces_begin_as_before(thinker, tmp_path):
+    callback = CollapseCallback()
+    trainer = trainer_for(thinker, tmp_path, [callback], learning_rate=1e-5, max_steps=4)
+    trainer.train()
+    assert list(logged(trainer, THINKS)) == [0, 2, 4]
+    assert not logged(trainer, "thinktrace/unclosed")
 
 
 def test_it_stops_an_sft_trainer_on_raw_data(thinker, tmp_path):

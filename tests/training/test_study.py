@@ -15,7 +15,7 @@ def test_the_study_runs_every_arm_and_resumes(thinker, tmp_path, monkeypatch):
 
     adapters = run()
     table = (tmp_path / "results.md").read_text()
-    assert len(table.splitlines()) == 2 + 7
+    assert table.count("|\n") == 2 + 7
     assert (tmp_path / "curves.html").read_text().count('class="curve"') == 5
     (tmp_path / "masked.jsonl").unlink()
     assert run() == adapters

@@ -11,6 +11,8 @@ from thinktrace.data.output import whole_file
 from thinktrace.data.rows import read_rows
 
 _KEY, _VERSION = "thinktrace_curve", 1
+# One sample in four can end inside its block by chance.
+_TOO_MANY_UNCLOSED = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,24 @@ class ProbeResult:
 
 @dataclass(frozen=True)
 class Point:
-    """`prompts` is a digest of them. `sampled` has the four rates, if the step also generated."""
+    """`prompts` is a digest of them. `sampled` has the four rates, if the step also generated.
+
+    `unclosed` is the share of samples, short ones too, that ended their turn inside the block.
+    """
 
     step: int
     probe: ProbeResult
     prompts: str
     sampled: dict[str, float] | None = None
+    unclosed: float | None = None
+
+    @property
+    def answers_inside(self) -> bool:
+        return (self.unclosed or 0) >= _TOO_MANY_UNCLOSED
+
+    def as_json(self) -> dict[str, object]:
+        samples = {"sampled": self.sampled, "unclosed": self.unclosed}
+        return {"step": self.step, **probe_json(self.probe), **samples}
 
 
 def probe_json(probe: ProbeResult) -> dict[str, object]:
@@ -52,16 +66,7 @@ def probe_json(probe: ProbeResult) -> dict[str, object]:
 
 
 def write_curve(path: Path, points: Sequence[Point]) -> None:
-    lines = [
-        {
-            _KEY: _VERSION,
-            "step": p.step,
-            **probe_json(p.probe),
-            "prompts": p.prompts,
-            "sampled": p.sampled,
-        }
-        for p in points
-    ]
+    lines = [{_KEY: _VERSION, **p.as_json(), "prompts": p.prompts} for p in points]
     with whole_file(path) as temporary:
         temporary.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
 
@@ -85,7 +90,9 @@ def read_curve(path: Path) -> list[Point]:
             probe = ProbeResult(*chances)
             if not len(probe.missing) == len(probe.empty) > 0:
                 raise ValueError("no chance for each prompt")
-            points.append(Point(int(line["step"]), probe, line["prompts"], line.get("sampled")))
+            unclosed = None if line.get("unclosed") is None else float(line["unclosed"])
+            samples = line.get("sampled"), unclosed
+            points.append(Point(int(line["step"]), probe, line["prompts"], *samples))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{place}: the probe is damaged ({error}). Remove the line.") from None
     if not points:
@@ -93,6 +100,16 @@ def read_curve(path: Path) -> list[Point]:
     return points
 
 
-def first_fall(points: Sequence[Point], tolerance: float) -> Point | None:
-    """The first probe whose chance of thinking is more than `tolerance` below the start's."""
-    return next((p for p in points if p.probe.p_think < points[0].probe.p_think - tolerance), None)
+def first_fall(points: Sequence[Point], tolerance: float) -> str | None:
+    """What the first collapse was, in words, if there is one."""
+    start = points[0]
+    for point in points:
+        before, now = start.probe.p_think, point.probe.p_think
+        if now < before - tolerance:
+            return f"chance of thinking fell from {before:.1%} to {now:.1%} by step {point.step}"
+        if point.answers_inside and not start.answers_inside:
+            return (
+                f"model answers inside its block: at step {point.step}, {point.unclosed:.0%} of "
+                "samples ended without closing it"
+            )
+    return None

@@ -3,7 +3,7 @@
 from typing import Any
 
 from thinktrace.core.comparison import Verdict
-from thinktrace.data.curves import Point, ProbeResult, first_fall, probe_json
+from thinktrace.data.curves import Point, ProbeResult, first_fall
 from thinktrace.report import wording
 from thinktrace.report.page import render_template
 from thinktrace.report.terminal import new_table, output_console, plain, say
@@ -29,8 +29,7 @@ def curve_verdict(points: list[Point], tolerance: float) -> tuple[Verdict, str]:
     if len(points) == 1:
         return Verdict.CANT_TELL, "There is only the first probe."
     if fall := first_fall(points, tolerance):
-        fell = f"fell from {start} to {fall.probe.p_think:.1%} by step {fall.step}"
-        return Verdict.COLLAPSE, f"The chance of thinking {fell}."
+        return Verdict.COLLAPSE, f"The {fall}."
     stayed = f"stayed within {tolerance * 100:g} points of {start}"
     return Verdict.FINE, f"The chance of thinking {stayed}, on these prompts."
 
@@ -42,9 +41,7 @@ def curves_json(curves: Curves, tolerance: float) -> dict[str, Any]:
             {
                 "name": name,
                 "verdict": curve_verdict(points, tolerance)[0].value,
-                "points": [
-                    {"step": p.step, **probe_json(p.probe), "sampled": p.sampled} for p in points
-                ],
+                "points": [point.as_json() for point in points],
             }
             for name, points in curves.items()
         ],
@@ -64,9 +61,9 @@ def print_curves(curves: Curves, tolerance: float) -> None:
 
 
 def _sampled(point: Point) -> str:
-    return ", ".join(
-        f"{name.upper()} {rate:.0%}" for name, rate in (point.sampled or {}).items() if rate
-    )
+    rates = {name.upper(): rate for name, rate in (point.sampled or {}).items()}
+    rates["ended inside"] = point.unclosed or 0
+    return ", ".join(f"{name} {rate:.0%}" for name, rate in rates.items() if rate)
 
 
 def render_curves(curves: Curves, tolerance: float) -> str:

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from accelerate.utils import broadcast_object_list
 from transformers import TrainerCallback
@@ -19,25 +19,29 @@ from thinktrace.data.masking import numbered
 from thinktrace.evaluation.settings import check_range
 from thinktrace.evaluation.tasks import Rows
 from thinktrace.training.hosting import Host
-from thinktrace.training.openings import Openings
+from thinktrace.training.openings import Beginnings, Openings, shift
 from thinktrace.training.passes import as_base, has_adapter, undisturbed
 from thinktrace.training.prompts import spread_rows
 from thinktrace.training.sampling import sample
 
 _log = logging.getLogger("thinktrace")
+_T = TypeVar("_T")
 _PROMPTS, _AUDITED_ROWS, _SAMPLES = 8, 256, 4
 # A collapse often takes two or three steps, so the first probes come close together.
 _EARLY_STEPS, _LATER_EVERY = (2, 4, 8, 16, 32), 100
+# A model that learns to answer inside its block still seems to think, but begins its traces anew.
+_SUSPECT_SHIFT, _GLANCE_TOKENS = 0.3, 64
 
 
 class CollapseCallback(TrainerCallback):  # type: ignore[misc]
     """Audits the training set, probes as training goes, and warns or stops on a collapse.
 
-    It acts when the chance of thinking is more than `tolerance` below that at step 0. `prompts`
-    default to 8 from the training set. It probes at steps 2, 4, 8, 16 and 32, every 100 and at the
-    end, or else `every` so many. With `generate_every` it also samples 4 outputs, to see
-    truncation. The figures go to the trainer's loggers and to `collapse.jsonl` in its output
-    folder. Afterwards `audit` holds the report, and `collapsed_at` the first step beyond tolerance.
+    It acts when the chance of thinking is more than `tolerance` below that at step 0, or when the
+    model answers inside its block, for which it takes 4 short samples if traces begin another way.
+    `prompts` default to 8 from the training set. It probes at steps 2, 4, 8, 16 and 32, every 100
+    and at the end, or else `every` so many. With `generate_every` it also samples 4 whole outputs,
+    to see truncation. The figures go to the trainer's loggers and to `collapse.jsonl` in its output
+    folder. Afterwards `audit` holds the report, and `collapsed_at` the first step it acted at.
     """
 
     def __init__(
@@ -78,6 +82,7 @@ class CollapseCallback(TrainerCallback):  # type: ignore[misc]
         ).hexdigest()
         self._openings = Openings(host.renderer.template.tokenizer, host.renderer.info)
         self.collapsed_at = None
+        self._trusted: Beginnings = {}
         self._audit()
         self._points = self._resumed(state.global_step) if state.global_step else []
         if self._points:
@@ -104,17 +109,12 @@ class CollapseCallback(TrainerCallback):  # type: ignore[misc]
         if not (due or generate):
             return
         self._record(step, self._probe(), generate)
-        start, now = self._points[0], self._points[-1]
-        if first_fall([start, now], self._tolerance):
-            control.should_training_stop |= self._action == "stop"
+        if fall := first_fall([self._points[0], self._points[-1]], self._tolerance):
+            stop = self._action == "stop"
+            control.should_training_stop |= stop
             if self.collapsed_at is None:
                 self.collapsed_at = step
-                self._warn(
-                    f"Reasoning is collapsing: the chance of thinking fell from "
-                    f"{start.probe.p_think:.0%} to {now.probe.p_think:.0%} by step {step}."
-                    + " Stopping."
-                    * (self._action == "stop")
-                )
+                self._warn(f"Reasoning is collapsing. The {fall}." + " Stopping." * stop)
 
     def _audit(self) -> None:
         host = self._host
@@ -132,35 +132,48 @@ class CollapseCallback(TrainerCallback):  # type: ignore[misc]
     def _resumed(self, step: int) -> list[Point]:
         earlier = read_curve(self._path) if self._main and is_curve(self._path) else []
         points = [p for p in earlier if p.step <= step and p.prompts == self._digest]
-        return list(broadcast_object_list([points])[0])
+        return _agreed(points)
 
     def _probe(self) -> ProbeResult:
-        result = self._openings.probe(self._host.model, self._prompts, _PROMPTS)
-        # Every process must come to the same decision, to the last bit.
-        agreed: ProbeResult = broadcast_object_list([result])[0]
-        return agreed
+        return _agreed(self._openings.probe(self._host.model, self._prompts, _PROMPTS))
 
     def _record(self, step: int, probe: ProbeResult, generate: bool = False) -> None:
-        sampled = self._sample(step) if generate else None
-        self._points.append(Point(step, probe, self._digest, sampled))
+        point = Point(step, probe, self._digest)
+        if generate:
+            point = self._sampled(point, self._max_tokens)
+        elif self._points and self._is_suspect(point):
+            glance = self._sampled(point, min(self._max_tokens, _GLANCE_TOKENS))
+            point = replace(glance, sampled=None)  # the rates would count every cut trace
+        if not self._points or point.unclosed == 0:
+            self._trusted = self._openings.beginnings
+        self._points.append(point)
         if step == self._host.trainer.state.global_step:
             chances = {n: getattr(probe, n) for n in ("p_missing", "p_empty", "p_think")}
-            self._host.log(chances | (sampled or {}))
+            unclosed = {} if point.unclosed is None else {"unclosed": point.unclosed}
+            self._host.log(chances | (point.sampled or {}) | unclosed)
         if self._main:
             write_curve(self._path, self._points)
 
-    def _sample(self, step: int) -> dict[str, float]:
+    def _is_suspect(self, point: Point) -> bool:
+        if first_fall([self._points[0], point], self._tolerance):
+            return False  # the probe has shown it already
+        return _agreed(shift(self._trusted, self._openings.beginnings) > _SUSPECT_SHIFT)
+
+    def _sampled(self, point: Point, max_tokens: int) -> Point:
         host = self._host
-        settings = replace(host.settings, max_tokens=self._max_tokens, seed=step)
+        settings = replace(host.settings, max_tokens=max_tokens, seed=point.step)
         with undisturbed(host.model):
             stats = compute_stats(sample(settings, self._prompts[:_SAMPLES]))
-        if step and (stopped := stats.truncation[Truncation.STOPPED]):
-            self._warn(
-                f"At step {step}, {stopped} of {stats.total} samples ended without closing the "
-                "block. The model may be learning to answer inside it, which no probe shows."
-            )
-        return {"vr": stats.vr, "er": stats.er, "tr": stats.tr, "mr": stats.mr}
+        rates = {"vr": stats.vr, "er": stats.er, "tr": stats.tr, "mr": stats.mr}
+        unclosed = stats.truncation[Truncation.STOPPED] / stats.total
+        return _agreed(replace(point, sampled=rates, unclosed=unclosed))
 
     def _warn(self, message: str) -> None:
         if self._main:
             _log.warning("%s", message)
+
+
+def _agreed(value: _T) -> _T:
+    """The main process's value: every process must come to the same decision, to the last bit."""
+    agreed: _T = broadcast_object_list([value])[0]
+    return agreed

@@ -4,6 +4,7 @@ The likely beginnings of the output are followed token by token on one shared ca
 splitter can tell what each has become. So no spelling of an empty block has to be known.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -26,6 +27,9 @@ _MIN_CHANCE = 1e-3
 _MAX_PATHS = 4
 _MAX_DEPTH = 32
 
+# The weight of each way to begin a trace: the output's tokens, up to the trace's first.
+Beginnings = dict[tuple[int, ...], float]
+
 
 class _Outcome(Enum):
     MISSING = auto()
@@ -43,8 +47,17 @@ class _Path:
     chance: float
 
 
+def shift(before: Beginnings, after: Beginnings) -> float:
+    """The share of traces that would begin another way: the total variation distance."""
+    old, new = (sum(each.values()) or 1 for each in (before, after))
+    return sum(max(0, weight / new - before.get(way, 0) / old) for way, weight in after.items())
+
+
 class Openings:
+    """`beginnings` are those of the last probe."""
+
     def __init__(self, tokenizer: Any, info: ModelInfo) -> None:
+        self.beginnings: Beginnings = {}
         self._tokenizer, self._grammar = tokenizer, splitting(info.format, False)
         self._outcomes: dict[tuple[bool, tuple[int, ...]], _Outcome] = {}
 
@@ -54,6 +67,7 @@ class Openings:
         # Prompts of like length share a batch, to save on padding.
         order = sorted(range(len(prompts)), key=lambda at: len(prompts[at].ids))
         found: dict[int, tuple[float, float]] = {}
+        self.beginnings = defaultdict(float)
         with undisturbed(model), torch.no_grad():
             for start in range(0, len(order), batch_size):
                 batch = order[start : start + batch_size]
@@ -83,6 +97,8 @@ class Openings:
                     child = _Path(path.prompt, row, (*path.tokens, token), path.chance * share)
                     outcome = self._outcome(inside, child.tokens)
                     total[outcome] += child.chance
+                    if outcome is _Outcome.THINKS:
+                        self.beginnings[child.tokens] += child.chance
                     if (
                         outcome in (_Outcome.OUTSIDE, _Outcome.INSIDE)
                         and child.chance > _MIN_CHANCE
