@@ -46,6 +46,7 @@ def test_the_readmes_first_command_prints_what_it_shows(cli):
     command = blocks(PAGES[0], "sh")[0].rpartition("bin/thinktrace ")[2]
     outcome = cli(*shlex.split(command))
     assert outcome.code == 1
+    exec(blocks(PAGES[0], "python")[0], {})
     assert matches(blocks(PAGES[0], "text")[0].splitlines(), outcome.out), outcome.out
 
 

@@ -144,3 +144,8 @@ def test_an_output_appears_whole_or_not_at_all(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fail()
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_separator_at_the_end_of_each_line_makes_no_column(tmp_path):
+    rows = read(tmp_path, "run.csv", "id,response,\na,Hi,\nb,Ho,a note\n")
+    assert rows == [{"id": "a", "response": "Hi"}, {"id": "b", "response": "Ho", "": "a note"}]

@@ -55,6 +55,10 @@ def test_an_answer_inside_the_block_is_a_collapse(options, thinker, tmp_path, ca
     shown = cli("compare", tmp_path / "collapse.jsonl", "--html", tmp_path / "curve.html")
     assert (shown.code, "ended inside 100%" in shown.out) == (1, True)
     assert "ended inside 100%" in (tmp_path / "curve.html").read_text()
+    # As `jq -S` leaves it.
+    points = map(json.loads, (path := tmp_path / "collapse.jsonl").read_text().splitlines())
+    path.write_text("".join(json.dumps(point, sort_keys=True) + "\n" for point in points))
+    assert cli("compare", path).out == shown.out
 
 
 def test_it_samples_nothing_while_traces_begin_as_before(thinker, tmp_path):

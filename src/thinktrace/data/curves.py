@@ -9,6 +9,7 @@ from statistics import fmean
 from thinktrace.core.errors import InputError
 from thinktrace.data.output import whole_file
 from thinktrace.data.rows import read_rows
+from thinktrace.data.source import HEAD_BYTES
 
 _KEY, _VERSION = "thinktrace_curve", 1
 # One sample in four can end inside its block by chance.
@@ -75,7 +76,7 @@ def is_curve(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return f'{{"{_KEY}"'.encode() in file.read(32)
+        return f'"{_KEY}":'.encode() in file.read(HEAD_BYTES)
 
 
 def read_curve(path: Path) -> list[Point]:

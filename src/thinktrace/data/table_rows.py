@@ -81,7 +81,9 @@ def delimited_rows(
         elif width > 1 and _is_annotation(cells):
             _log.warning("%s looks like a row of totals or units, and is left out.", place)
         else:
-            yield place, dict(zip(columns, cells, strict=False)), sum(map(len, cells))
+            # A separator at the end of each line makes no column.
+            names = columns if "".join(cells[width:]).strip() else columns[:width]
+            yield place, dict(zip(names, cells, strict=False)), sum(map(len, cells))
 
 
 def _is_annotation(cells: list[str]) -> bool:
