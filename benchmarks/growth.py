@@ -93,13 +93,15 @@ def ours(line: str) -> list[str]:
 def main() -> None:
     floor = [sys.executable, "-c", DECODE_ONLY]
     stats, alone = ours("stats in"), ours("stats in --workers 1")
-    grow(long_output, 100, stats=stats, stats_one_core=alone, stats_floor=floor)
+    grow(long_output, 100, stats=stats, stats_one_process=alone, stats_floor=floor)
     grow(short_output, 30, stats_short=stats, compare_short=ours("compare in in"))
     grow(raw_output, 30, strip=ours("strip in"))
     audit, prepare = (f"{name} in --model {TOKENIZER}" for name in ("audit", "prepare"))
-    grow(training_row, 30, audit=ours(audit), audit_one_core=ours(f"{audit} --workers 1"))
+    grow(training_row, 30, audit=ours(audit), audit_one_process=ours(f"{audit} --workers 1"))
     prepare += " -o out.parquet"
-    grow(training_row, 10, prepare=ours(prepare), prepare_one_core=ours(f"{prepare} --workers 1"))
+    grow(
+        training_row, 10, prepare=ours(prepare), prepare_one_process=ours(f"{prepare} --workers 1")
+    )
 
     ports = multiprocessing.Queue()
     server = multiprocessing.Process(target=serve, args=(ports, 0), daemon=True)

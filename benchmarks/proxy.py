@@ -123,14 +123,14 @@ def question(number):
     return {"model": "m", "messages": [{"role": "user", "content": f"What is {number} plus one?"}]}
 
 
-async def cpu_per_request(process, url, count):
+async def cpu_per_request(process, url, count, expected=ANSWER):
     numbers = iter(range(count))
 
     async def work(session):
         for number in numbers:
             async with session.post(url, json=question(number)) as response:
                 content = (await response.json())["choices"][0]["message"]["content"]
-            if content != ANSWER:
+            if content != expected:
                 sys.exit(f"{url} gave a wrong answer.")
 
     before = sum(process.cpu_times()[:4])
@@ -177,9 +177,10 @@ def compare_cpu(url, folder, nemo_python):
         server(nemo_python, "-c", NEMO, url, f"{folder}/nemo") as nemo,
         server(sys.executable, "-c", BARE, url) as bare,
     ):
-        loads = ((*ours, OUR_REQUESTS), (*nemo, NEMO_REQUESTS), (*bare, OUR_REQUESTS))
-        for process, address, _ in loads:
-            asyncio.run(cpu_per_request(process, address, 100))
+        unsplit = (*bare, OUR_REQUESTS, MESSAGE["content"])
+        loads = ((*ours, OUR_REQUESTS), (*nemo, NEMO_REQUESTS), unsplit)
+        for process, address, _, *expected in loads:
+            asyncio.run(cpu_per_request(process, address, 100, *expected))
         rounds = [[asyncio.run(cpu_per_request(*load)) for load in loads] for _ in range(ROUNDS)]
     our_cost, their_cost, floor = map(median, zip(*rounds, strict=True))
     print(f"CPU per request ({len(REPLY):,}-byte reply, {CONCURRENCY} at once, median of {ROUNDS})")

@@ -166,6 +166,11 @@ def test_cores_are_taken_only_where_that_pays(cli, merges, monkeypatch, tmp_path
         monkeypatch.setattr(summarising._Judging, "start_seconds", start_seconds)
         assert cli("stats", path).code == 0
         assert any(merges) == shared
+    # As if this process kept both cores busy by itself.
+    merges.clear()
+    monkeypatch.setattr(spreading.time, "process_time", lambda: 2 * spreading.time.monotonic())
+    assert cli("stats", path).code == 0
+    assert not merges
 
 
 def test_audit(both, caplog, model, tmp_path):

@@ -29,6 +29,7 @@ _log = logging.getLogger("thinktrace")
 _PIECE_BYTES = 2 * 2**20
 _RAY_PIECES = 4096  # beyond so many, pieces grow
 _TRIAL_SECONDS = 0.2
+_LEAST_IDLE = 0.3  # of the cores
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class _Run:
             self._pieces = cut(files, reading, max(_PIECE_BYTES, self._total // _RAY_PIECES))
         self._lent: deque[Piece | Held] = deque()  # taken from `_pieces`, and not done yet
         self._began, self._read, self._lines = time.monotonic(), 0, 0
-        self._warned = False
+        self._cpu_before, self._warned = time.process_time(), False
 
     def finish(self) -> None:
         while next(self._lend(), None) is not None:
@@ -105,7 +106,9 @@ class _Run:
             return False
         # A pipe is taken to be half read.
         ahead = self._total / self._read - 1 if self._total >= self._read else 1
-        return spent * ahead > 3 * self._job.start_seconds
+        # A tokenizer's own threads may keep a few cores busy already.
+        idle = 1 - (time.process_time() - self._cpu_before) / spent / self._workers
+        return idle > _LEAST_IDLE and spent * ahead * idle > 1.5 * self._job.start_seconds
 
     def _share(self, work: Work) -> None:
         try:
