@@ -4,13 +4,14 @@ With fewer --steps, the share is worked out from the mean step and the mean prob
 """
 
 import argparse
+import json
 import tempfile
 import time
 from statistics import fmean
 
 import torch
 from peft import LoraConfig, get_peft_model
-from timing import finish, hold, real_samples
+from timing import EXAMPLES, finish, hold
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -50,9 +51,10 @@ def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=args.dtype)
     model = get_peft_model(model, LoraConfig(r=16, target_modules="all-linear"))
+    lines = (EXAMPLES / "questions.jsonl").read_text(encoding="utf-8").splitlines()
     data = [
         {"system": "Be helpful. /think", "instruction": each["prompt"], "output": each["reference"]}
-        for each in real_samples()
+        for each in map(json.loads, lines)
     ]
     rows = thinktrace.apply_mask(data, tokenizer, override_tag=args.tag)
     timed = Timed(tokenizer=tokenizer, tag=args.tag)
