@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,9 +12,11 @@ from thinktrace.core.errors import InputError
 from thinktrace.core.format import Format
 from thinktrace.core.model import ModelInfo, info_for
 from thinktrace.data.inference import with_usual_stops
-from thinktrace.data.spreading import Scale
 from thinktrace.templates.detection import get_model_info
 from thinktrace.templates.loading import load_tokenizer
+
+if TYPE_CHECKING:
+    from thinktrace.data.spreading import Scale
 
 MODEL_HELP = "A hub name, a model folder, a .jinja or a .gguf file."
 
@@ -114,7 +116,10 @@ def chosen_format(model: str | None, tag: str | None, close: str | None) -> Mode
     return info
 
 
-def scale(workers: int | None, ray: str | None) -> Scale:
+def scale(workers: int | None, ray: str | None) -> "Scale":
+    # Every command imports this module, and most need no workers.
+    from thinktrace.data.spreading import Scale
+
     if ray is not None and workers is not None:
         raise InputError("Ray chooses the number of workers. Give --ray or --workers, not both.")
     return Scale(workers, None if ray is None else ray or os.environ.get("RAY_ADDRESS") or "local")
