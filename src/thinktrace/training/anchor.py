@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from accelerate.utils import broadcast_object_list
 from transformers import TrainerCallback
 
 from thinktrace.core.errors import InputError
@@ -15,7 +14,7 @@ from thinktrace.data.output import whole_file
 from thinktrace.evaluation.settings import check_range
 from thinktrace.evaluation.tasks import Rows
 from thinktrace.templates.tokens import Encoder
-from thinktrace.training.hosting import Host
+from thinktrace.training.hosting import Host, agreed
 from thinktrace.training.passes import as_base, has_adapter, logits_at, undisturbed
 from thinktrace.training.prompts import EncodedPrompt
 from thinktrace.training.sampling import generated
@@ -169,7 +168,7 @@ def _save(path: Path, *kinds: list[_Anchor]) -> None:
 
 def _load(path: Path, main: bool) -> list[list[_Anchor]]:
     found = torch.load(path, weights_only=True) if main and path.exists() else {}
-    saved = broadcast_object_list([found])[0]
+    saved = agreed(found)
     if saved.get("version") != _FILE_VERSION:
         raise InputError(
             f"Resuming needs {path} as the first start wrote it. Use that run's folder."

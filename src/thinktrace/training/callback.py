@@ -4,9 +4,8 @@ import logging
 from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from accelerate.utils import broadcast_object_list
 from transformers import TrainerCallback
 
 from thinktrace.core.comparison import check_tolerance
@@ -18,14 +17,13 @@ from thinktrace.data.curves import Point, ProbeResult, first_fall, is_curve, rea
 from thinktrace.data.masking import numbered
 from thinktrace.evaluation.settings import check_range
 from thinktrace.evaluation.tasks import Rows
-from thinktrace.training.hosting import Host
+from thinktrace.training.hosting import Host, agreed
 from thinktrace.training.openings import Beginnings, Openings, shift
 from thinktrace.training.passes import as_base, has_adapter, undisturbed
 from thinktrace.training.prompts import spread_rows
 from thinktrace.training.sampling import sample
 
 _log = logging.getLogger("thinktrace")
-_T = TypeVar("_T")
 _PROMPTS, _AUDITED_ROWS, _SAMPLES = 8, 256, 4
 # A collapse often takes two or three steps, so the first probes come close together.
 _EARLY_STEPS, _LATER_EVERY = (2, 4, 8, 16, 32), 100
@@ -132,10 +130,10 @@ class CollapseCallback(TrainerCallback):  # type: ignore[misc]
     def _resumed(self, step: int) -> list[Point]:
         earlier = read_curve(self._path) if self._main and is_curve(self._path) else []
         points = [p for p in earlier if p.step <= step and p.prompts == self._digest]
-        return _agreed(points)
+        return agreed(points)
 
     def _probe(self) -> ProbeResult:
-        return _agreed(self._openings.probe(self._host.model, self._prompts, _PROMPTS))
+        return agreed(self._openings.probe(self._host.model, self._prompts, _PROMPTS))
 
     def _record(self, step: int, probe: ProbeResult, generate: bool = False) -> None:
         point = Point(step, probe, self._digest)
@@ -157,7 +155,7 @@ class CollapseCallback(TrainerCallback):  # type: ignore[misc]
     def _is_suspect(self, point: Point) -> bool:
         if first_fall([self._points[0], point], self._tolerance):
             return False  # the probe has shown it already
-        return _agreed(shift(self._trusted, self._openings.beginnings) > _SUSPECT_SHIFT)
+        return agreed(shift(self._trusted, self._openings.beginnings) > _SUSPECT_SHIFT)
 
     def _sampled(self, point: Point, max_tokens: int) -> Point:
         host = self._host
@@ -166,14 +164,8 @@ class CollapseCallback(TrainerCallback):  # type: ignore[misc]
             stats = compute_stats(sample(settings, self._prompts[:_SAMPLES]))
         rates = {"vr": stats.vr, "er": stats.er, "tr": stats.tr, "mr": stats.mr}
         unclosed = stats.truncation[Truncation.STOPPED] / stats.total
-        return _agreed(replace(point, sampled=rates, unclosed=unclosed))
+        return agreed(replace(point, sampled=rates, unclosed=unclosed))
 
     def _warn(self, message: str) -> None:
         if self._main:
             _log.warning("%s", message)
-
-
-def _agreed(value: _T) -> _T:
-    """The main process's value: every process must come to the same decision, to the last bit."""
-    agreed: _T = broadcast_object_list([value])[0]
-    return agreed

@@ -1,8 +1,9 @@
 """What both callbacks need from the trainer that runs them."""
 
 import inspect
-from typing import Any
+from typing import Any, TypeVar
 
+from accelerate.utils import broadcast_object_list
 from transformers import Trainer
 
 from thinktrace.core.errors import InputError
@@ -15,6 +16,14 @@ from thinktrace.training.prompts import (
     reasoning_renderer,
     training_prompts,
 )
+
+_T = TypeVar("_T")
+
+
+def agreed(value: _T) -> _T:
+    """The main process's value: every process must come to the same decision, to the last bit."""
+    main: _T = broadcast_object_list([value])[0]
+    return main
 
 
 class Host:
