@@ -5,7 +5,6 @@ Memory is that of the command and all its workers, with shared pages counted onc
 
 import json
 import multiprocessing
-import subprocess
 import sys
 import tempfile
 import time
@@ -50,11 +49,11 @@ def question(row: int) -> str:
     return json.dumps({"question": f"What is {row + 7:06} less {row:06}?", "answer": "7"})
 
 
-def measure(command: list[str], folder: str) -> tuple[float, float]:
-    """Seconds, and peak MB."""
+def measure(command: list[str], folder: str) -> tuple[float, float, bytes]:
+    """Seconds, peak MB, and what the command printed."""
     start, peak = time.perf_counter(), 0
-    with tempfile.TemporaryFile() as log:
-        process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=log)
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
+        process = psutil.Popen(command, cwd=folder, stdout=out, stderr=log)
         while True:
             with suppress(psutil.Error):
                 tree = (process, *process.children(recursive=True))
@@ -62,9 +61,11 @@ def measure(command: list[str], folder: str) -> tuple[float, float]:
             with suppress(psutil.TimeoutExpired):
                 code = process.wait(0.25)
                 break
+        seconds = time.perf_counter() - start
+        out.seek(0)
         log.seek(0)
         assert code == 0 or (code == 1 and "audit" in command), log.read().decode()
-    return time.perf_counter() - start, peak / 1e6
+        return seconds, peak / 1e6, out.read()
 
 
 def grow(make: Callable[[int], str], megabytes: float, **commands: list[str]) -> None:
@@ -80,7 +81,10 @@ def grow(make: Callable[[int], str], megabytes: float, **commands: list[str]) ->
                     if written >= size * 1e6:
                         break
             for name, command in chosen.items():
-                seconds, peak = measure(command, folder)
+                seconds, peak, printed = measure(command, folder)
+                if "--json" in command:
+                    result = json.loads(printed)
+                    assert result.get("total", result.get("rows")) == rows
                 note = hold(peak < 200, "200 MB") if name.startswith("stats") else ""
                 line = f"{name:<24}{size:>7g} MB {rows:>10,} rows {seconds:>6.1f} s {peak:>6.0f} MB"
                 print(line + note, flush=True)
@@ -92,11 +96,11 @@ def ours(line: str) -> list[str]:
 
 def main() -> None:
     floor = [sys.executable, "-c", DECODE_ONLY]
-    stats, alone = ours("stats in"), ours("stats in --workers 1")
+    stats, alone = ours("stats in --json"), ours("stats in --json --workers 1")
     grow(long_output, 100, stats=stats, stats_one_process=alone, stats_floor=floor)
     grow(short_output, 30, stats_short=stats, compare_short=ours("compare in in"))
     grow(raw_output, 30, strip=ours("strip in"))
-    audit, prepare = (f"{name} in --model {TOKENIZER}" for name in ("audit", "prepare"))
+    audit, prepare = (f"{name} in --json --model {TOKENIZER}" for name in ("audit", "prepare"))
     grow(training_row, 30, audit=ours(audit), audit_one_process=ours(f"{audit} --workers 1"))
     prepare += " -o out.parquet"
     grow(
